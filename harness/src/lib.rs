@@ -1,0 +1,93 @@
+//! shadowtest's checks as trials under `cargo test` and nextest.
+//!
+//! A port's crate has a `shadowtest.toml`, a test named `shadow` with `harness = false`, and this
+//! in `tests/shadow.rs`:
+//!
+//! ```no_run
+//! fn main() -> std::process::ExitCode {
+//!     shadowtest_harness::Harness::new().run()
+//! }
+//! ```
+
+mod plan;
+mod rerun;
+mod shadows;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+pub use libtest_mimic::Arguments;
+use libtest_mimic::FormatSetting;
+pub use shadowtest;
+use shadowtest::{Config, Options};
+
+use self::plan::Plan;
+pub use self::rerun::Rerun;
+
+/// The trials of one crate or one command line.
+#[derive(Debug)]
+pub struct Harness {
+    options: Options,
+    rerun: Rerun,
+}
+
+impl Harness {
+    /// For the crate that cargo is testing: its manifest, and the `SHADOWTEST_` variables.
+    #[expect(clippy::new_without_default, reason = "it reads the environment")]
+    pub fn new() -> Self {
+        let home = std::env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from).unwrap_or_default();
+        let root =
+            home.ancestors().find(|folder| folder.join("Cargo.lock").exists()).unwrap_or(&home);
+        let options = Options { root: root.into(), home, ..Options::default() };
+        Self::with(options.or_from_env(), Rerun::cargo())
+    }
+
+    /// For these options, with failures that end in this command.
+    pub fn with(options: Options, rerun: Rerun) -> Self {
+        Self { options, rerun }
+    }
+
+    /// Also checks the ports of another manifest, such as the one that a port's crate exports.
+    #[must_use]
+    pub fn ports_of(mut self, manifest: impl AsRef<Path>) -> Self {
+        self.options.imports.push(manifest.as_ref().into());
+        self
+    }
+
+    /// Runs the trials that the process's arguments select.
+    pub fn run(self) -> ExitCode {
+        self.run_with(&Arguments::from_args())
+    }
+
+    /// Runs the trials that `arguments` select.
+    pub fn run_with(self, arguments: &Arguments) -> ExitCode {
+        let config = match Config::load(&self.options) {
+            Ok(config) => config,
+            Err(error) => {
+                eprintln!("error: {error}");
+                return ExitCode::from(2);
+            }
+        };
+        let mut arguments = arguments.clone();
+        arguments.filter = arguments.filter.map(plan::normalise);
+        // libtest takes no threads for one, and libtest-mimic would run nothing.
+        arguments.test_threads = arguments.test_threads.map(|threads| threads.max(1));
+        if let Some(threads) = arguments.test_threads {
+            let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
+        }
+
+        let plan = Plan::new(&config, &arguments, Arc::new(self.rerun));
+        if plan.trials.len() == 1 {
+            arguments.test_threads = Some(1);
+        }
+        let conclusion = libtest_mimic::run(&arguments, plan.trials);
+        for summary in plan.ports.iter().filter_map(|port| port.summary_text()) {
+            match arguments.format {
+                Some(FormatSetting::Json) => eprintln!("{summary}"),
+                _ => println!("{summary}"),
+            }
+        }
+        conclusion.exit_code()
+    }
+}

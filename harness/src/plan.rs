@@ -1,0 +1,195 @@
+//! The list of trials. A trial's data is loaded only when it runs, and `--exact` goes from a name
+//! straight to its recording, since nextest makes this list once for every trial.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+use shadowtest::recording::{Focus, Library, Stored};
+use shadowtest::{Abi, Config, replay, report};
+
+use crate::Rerun;
+use crate::shadows::Shadows;
+
+const NO_RECORDINGS: &str = "no recordings: put some in a folder that `fixtures` names in shadowtest.toml \
+    (`shadowtest fetch blocks FIRST COUNT --out DIR`), or point SHADOWTEST_FIXTURES or --fixtures at them";
+
+/// A trial's work, which fails with a report.
+pub(crate) type Check = Box<dyn FnOnce() -> Result<(), String> + Send>;
+
+pub(crate) struct Plan {
+    pub(crate) trials: Vec<Trial>,
+    pub(crate) ports: Vec<Arc<Shadows>>,
+}
+
+/// Checks by name. Recordings of the same transaction share a name, and so a trial.
+#[derive(Default)]
+struct Checks {
+    named: Vec<(String, Vec<Check>)>,
+    positions: HashMap<String, usize>,
+}
+
+impl Plan {
+    pub(crate) fn new(config: &Config, arguments: &Arguments, rerun: Arc<Rerun>) -> Self {
+        if config.fixtures.is_empty() && config.fixtures_optional {
+            let trials = config.ports.iter().map(|port| without_recordings(&port.name, arguments));
+            return Self { trials: trials.collect(), ports: Vec::new() };
+        }
+        let exact = arguments.filter.as_deref().filter(|_| arguments.exact);
+        let focus = exact.map_or(Focus::All, focus_of);
+        let (mut checks, mut ports) = gather(config, &focus);
+        if focus != Focus::All && !exact.is_some_and(|name| checks.positions.contains_key(name)) {
+            (checks, ports) = gather(config, &Focus::All);
+        }
+        let trials = checks.named.into_iter().map(|(name, checks)| {
+            let (rerun, trial) = (rerun.clone(), name.clone());
+            Trial::test(name, move || {
+                let reports: Vec<_> =
+                    checks.into_iter().filter_map(|check| check().err()).collect();
+                if reports.is_empty() {
+                    return Ok(());
+                }
+                Err(format!("{}\n\nTo run it again:\n  {}", reports.join("\n\n"), rerun.of(&trial))
+                    .into())
+            })
+        });
+        let mut trials: Vec<_> = trials.collect();
+        if exact.is_some() {
+            trials.retain(|trial| !arguments.is_filtered_out(trial));
+        }
+        Self { trials, ports }
+    }
+}
+
+fn gather(config: &Config, focus: &Focus) -> (Checks, Vec<Arc<Shadows>>) {
+    let library = Library::open(&config.fixtures, &config.rules, focus);
+    let mut checks = Checks::default();
+
+    let files = FileNames::new(&library);
+    for unreadable in &library.unreadable {
+        let report = unreadable.error.to_string();
+        checks.add(
+            format!("replay::{}", files.of(&unreadable.source, None)),
+            Box::new(|| Err(report)),
+        );
+    }
+    for (stored, position) in library.transactions() {
+        let name = match stored.fixture() {
+            Some(name) => format!("replay::{}", files.of(stored.source(), Some(name))),
+            None => format!("replay::{}", transaction_name(stored, position)),
+        };
+        let stored = stored.clone();
+        checks.add(name, Box::new(move || replays(&stored, position)));
+    }
+
+    let ports: Vec<_> =
+        config.ports.iter().map(|spec| Arc::new(Shadows::new(spec, &library))).collect();
+    for port in &ports {
+        for (at, (stored, position)) in port.transactions().enumerate() {
+            let name = format!("shadow::{}::{}", port.name(), transaction_name(stored, position));
+            let port = port.clone();
+            checks.add(name, Box::new(move || port.verdict(at)));
+        }
+    }
+    for port in ports.iter().cloned() {
+        let cause = (library.recordings.is_empty() && library.unreadable.is_empty())
+            .then_some(NO_RECORDINGS);
+        checks.add(format!("summary::{}", port.name()), Box::new(move || port.summarise(cause)));
+    }
+    if checks.named.is_empty() {
+        let cause = if library.recordings.is_empty() {
+            NO_RECORDINGS
+        } else {
+            "the recordings hold no transactions"
+        };
+        checks.add(
+            "replay::nothing".into(),
+            Box::new(move || Err(format!("nothing was checked: {cause}"))),
+        );
+    }
+    (checks, ports)
+}
+
+fn replays(stored: &Stored, position: usize) -> Result<(), String> {
+    let case = stored.case(position).map_err(|error| error.to_string())?;
+    match replay(&case).map_err(|error| format!("{}: {error}", case.source.display()))? {
+        None => Ok(()),
+        Some(mismatch) => Err(report::mismatch(&case, &mismatch, &Abi::default())),
+    }
+}
+
+/// A listed trial can only be flagged as ignored, while one that runs can say why.
+fn without_recordings(port: &str, arguments: &Arguments) -> Trial {
+    let forced = arguments.ignored || arguments.include_ignored;
+    let trial = Trial::ignorable_test(format!("summary::{port}"), move || {
+        if forced { Err(NO_RECORDINGS.into()) } else { Ok(Completion::ignored_with(NO_RECORDINGS)) }
+    });
+    trial.with_ignored_flag(forced || arguments.list)
+}
+
+fn transaction_name(stored: &Stored, position: usize) -> String {
+    let listed = &stored.listed()[position];
+    format!("{}::{}::{}", stored.number(), listed.index, listed.hash)
+}
+
+/// What has to be opened to find the trial with this name.
+fn focus_of(name: &str) -> Focus {
+    let parts: Vec<_> = name.split("::").collect();
+    match parts[..] {
+        ["replay", file] => Focus::File(file.rsplit('/').next().unwrap_or(file).into()),
+        ["replay", block, _, _] | ["shadow", _, block, _, _] => {
+            block.parse().map_or(Focus::All, Focus::Block)
+        }
+        _ => Focus::All,
+    }
+}
+
+/// Hashes in names are lower case, whatever case they are pasted in.
+pub(crate) fn normalise(filter: String) -> String {
+    let hash = filter.trim().to_lowercase();
+    let digits = hash.strip_prefix("0x").unwrap_or(&hash);
+    if digits.len() == 64 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        hash
+    } else {
+        filter
+    }
+}
+
+impl Checks {
+    fn add(&mut self, name: String, check: Check) {
+        let position = *self.positions.entry(name).or_insert_with_key(|name| {
+            self.named.push((name.clone(), Vec::new()));
+            self.named.len() - 1
+        });
+        self.named[position].1.push(check);
+    }
+}
+
+/// The names of files in trials. Files that share a name get their folder's name too.
+struct FileNames(HashMap<String, usize>);
+
+impl FileNames {
+    fn new(library: &Library) -> Self {
+        let fixtures =
+            library.recordings.iter().filter_map(|stored| stored.fixture().map(String::from));
+        let mut counts = HashMap::new();
+        for name in fixtures.chain(library.unreadable.iter().map(|file| last(&file.source))) {
+            *counts.entry(name).or_default() += 1;
+        }
+        Self(counts)
+    }
+
+    fn of(&self, source: &Path, fixture: Option<&str>) -> String {
+        let name = fixture.map_or_else(|| last(source), String::from);
+        let holder = if last(source) == name { source.parent().unwrap_or(source) } else { source };
+        let name =
+            if self.0.get(&name) > Some(&1) { format!("{}/{name}", last(holder)) } else { name };
+        // nextest reads the list line by line.
+        name.replace(char::is_control, " ")
+    }
+}
+
+fn last(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}

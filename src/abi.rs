@@ -1,0 +1,139 @@
+//! Calls, results and logs in words, as far as an ABI explains them. What does not decode exactly
+//! is shown as hex, so that decoding never hides a difference.
+
+use std::collections::BTreeMap;
+
+use alloy_dyn_abi::{DynSolType, DynSolValue, Specifier};
+use alloy_json_abi::{Error, Event, Function, JsonAbi, Param};
+use alloy_primitives::{B256, Log, Selector, hex};
+use itertools::Itertools;
+
+/// Longer data is not decoded, and is cut short when shown.
+const LONGEST_SHOWN: usize = 1024;
+
+/// Functions, errors and events by their selectors.
+#[derive(Clone, Debug)]
+pub struct Abi {
+    functions: BTreeMap<Selector, Function>,
+    errors: BTreeMap<Selector, Error>,
+    events: BTreeMap<B256, Event>,
+}
+
+impl Default for Abi {
+    /// Knows the two errors that are built into Solidity.
+    fn default() -> Self {
+        let errors = ["Error(string)", "Panic(uint256)"].into_iter().flat_map(Error::parse);
+        let errors = errors.map(|error| (error.selector(), error)).collect();
+        Self { functions: BTreeMap::new(), errors, events: BTreeMap::new() }
+    }
+}
+
+impl Abi {
+    /// Learns the items of `abi`.
+    pub fn extend(&mut self, abi: &JsonAbi) {
+        self.functions
+            .extend(abi.functions().map(|function| (function.selector(), function.clone())));
+        self.errors.extend(abi.errors().map(|error| (error.selector(), error.clone())));
+        self.events.extend(abi.events().map(|event| (event.selector(), event.clone())));
+    }
+
+    /// The functions that it knows.
+    pub fn functions(&self) -> &BTreeMap<Selector, Function> {
+        &self.functions
+    }
+
+    /// A function's signature, or else its selector. `None` is a call without one.
+    pub fn function_name(&self, selector: Option<Selector>) -> String {
+        let Some(selector) = selector else { return "(fallback)".into() };
+        self.functions.get(&selector).map_or_else(|| selector.to_string(), Function::signature)
+    }
+
+    /// Calldata, such as `transfer(0x…, 5)`.
+    pub fn call(&self, input: &[u8]) -> String {
+        let decoded = input.split_first_chunk().and_then(|(selector, data)| {
+            let function = self.functions.get(&Selector::from(selector))?;
+            Some(format!("{}({})", function.name, values(&function.inputs, data)?))
+        });
+        decoded.unwrap_or_else(|| bytes(input))
+    }
+
+    /// What the function that `input` calls returned.
+    pub fn output(&self, input: &[u8], output: &[u8]) -> String {
+        let function =
+            input.first_chunk().and_then(|selector| self.functions.get(&Selector::from(selector)));
+        let decoded = function.and_then(|function| values(&function.outputs, output));
+        decoded.filter(|_| !output.is_empty()).unwrap_or_else(|| data(output))
+    }
+
+    /// Revert data, such as `Error("too late")`.
+    pub fn revert(&self, output: &[u8]) -> String {
+        let decoded = output.split_first_chunk().and_then(|(selector, data)| {
+            let error = self.errors.get(&Selector::from(selector))?;
+            Some(format!("{}({})", error.name, values(&error.inputs, data)?))
+        });
+        decoded.unwrap_or_else(|| data(output))
+    }
+
+    /// A log as an event, such as `Transfer(0x…, 0x…, 5)`.
+    pub fn event(&self, log: &Log) -> Option<String> {
+        let (signature, mut topics) =
+            log.topics().split_first().map(|(first, rest)| (first, rest.iter()))?;
+        let event = self.events.get(signature)?;
+        let plain = event.inputs.iter().filter(|input| !input.indexed).map(Specifier::resolve);
+        let mut plain = exactly(plain.collect::<Result<_, _>>().ok()?, &log.data.data)?.into_iter();
+        let shown = event.inputs.iter().map(|input| {
+            if !input.indexed {
+                return plain.next().as_ref().map(value);
+            }
+            let topic = topics.next()?;
+            let decoded = exactly(vec![input.resolve().ok()?], &topic[..]);
+            Some(decoded.map_or_else(|| topic.to_string(), |decoded| value(&decoded[0])))
+        });
+        let shown = shown.collect::<Option<Vec<_>>>()?.join(", ");
+        topics.next().is_none().then(|| format!("{}({shown})", event.name))
+    }
+}
+
+fn values(params: &[Param], data: &[u8]) -> Option<String> {
+    let types = params.iter().map(Specifier::resolve).collect::<Result<_, _>>().ok()?;
+    Some(exactly(types, data)?.iter().map(value).join(", "))
+}
+
+/// The values, if encoding them gives `data` again.
+fn exactly(types: Vec<DynSolType>, data: &[u8]) -> Option<Vec<DynSolValue>> {
+    let decoded = DynSolType::Tuple(types)
+        .abi_decode_params(data.get(..LONGEST_SHOWN).unwrap_or(data))
+        .ok()?;
+    let DynSolValue::Tuple(values) = &decoded else { return None };
+    (values.is_empty() && data.is_empty() || decoded.abi_encode_params() == data)
+        .then(|| values.clone())
+}
+
+fn value(value: &DynSolValue) -> String {
+    let list = |values: &[DynSolValue]| values.iter().map(self::value).join(", ");
+    match value {
+        DynSolValue::Bool(flag) => flag.to_string(),
+        DynSolValue::Int(number, _) => number.to_string(),
+        DynSolValue::Uint(number, _) => number.to_string(),
+        DynSolValue::Address(address) => format!("{address:#x}"),
+        DynSolValue::String(text) => format!("{text:?}"),
+        DynSolValue::Array(items) | DynSolValue::FixedArray(items) => format!("[{}]", list(items)),
+        DynSolValue::Tuple(items) => format!("({})", list(items)),
+        other => bytes(&other.abi_encode_packed()),
+    }
+}
+
+fn data(data: &[u8]) -> String {
+    if data.is_empty() { "no data".into() } else { bytes(data) }
+}
+
+/// Hex, with a hash in place of the end of very long data.
+pub(crate) fn bytes(data: &[u8]) -> String {
+    match data.get(..LONGEST_SHOWN).filter(|shown| shown.len() < data.len()) {
+        Some(shown) => {
+            let hash = alloy_primitives::keccak256(data);
+            format!("{}… ({} bytes with hash {hash})", hex::encode_prefixed(shown), data.len())
+        }
+        None => hex::encode_prefixed(data),
+    }
+}

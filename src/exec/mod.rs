@@ -1,0 +1,164 @@
+//! The one executor. The EVM is instantiated here and nowhere else, behind calls that are not
+//! generic, so that it is optimised with this crate whatever profile the caller has.
+
+mod db;
+mod handler;
+mod observer;
+
+use std::cell::RefCell;
+
+use alloy_evm::EvmEnv;
+use alloy_primitives::Bytes;
+use revm::context::result::{EVMError, ExecutionResult};
+use revm::context::{
+    BlockEnv, CfgEnv, Context, FrameStack, Journal, JournalEntry, JournalInner, LocalContext, TxEnv,
+};
+use revm::handler::instructions::EthInstructions;
+use revm::handler::{EthFrame, EthPrecompiles, Handler, MainnetEvm};
+use revm::primitives::hardfork::SpecId;
+use revm::state::{AccountInfo, EvmState};
+
+use self::db::Db;
+use self::handler::Runner;
+use self::observer::Watch;
+pub use self::observer::{Allowance, Call, CallKind};
+pub(crate) use self::observer::{CodeRead, Observer};
+use crate::error::{Error, Result};
+use crate::outcome::Outcome;
+use crate::world::{Account, Field, State, Unknown};
+
+/// One execution of a transaction.
+#[derive(Clone, Debug)]
+pub struct Run {
+    /// Its effects.
+    pub outcome: Outcome,
+    /// What it returned or reverted with.
+    pub output: Bytes,
+    /// What it read that the state did not hold, and so took for empty. The caller must decide
+    /// what a run with such reads is worth.
+    pub unknown: Vec<Unknown>,
+}
+
+type Ctx<'a> = Context<&'a BlockEnv, &'a TxEnv, &'a CfgEnv, Db<'a>, Journal<Db<'a>>, Watch<'a>>;
+type Evm<'a> = MainnetEvm<Ctx<'a>>;
+
+/// Runs `tx` on `state`, which it leaves as it is.
+pub fn execute(state: &dyn State, env: &EvmEnv, tx: &TxEnv) -> Result<Run> {
+    run(state, env, tx, None, Payment::Real)
+}
+
+/// How a run is paid for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Payment {
+    /// As on the chain.
+    Real,
+    /// As if this much gas had been used, so that balances compare between runs of unequal cost.
+    AsFor(u64),
+    /// Not at all, like a system call: nothing is asked of the sender and its nonce stays.
+    Free,
+}
+
+/// The buffers of an EVM, which cost more to allocate than a simple transaction does to run.
+struct Buffers {
+    frames: FrameStack<EthFrame>,
+    journal: JournalInner<JournalEntry>,
+    local: LocalContext,
+    // The journal has these warmed, so the two are kept together.
+    precompiles: EthPrecompiles,
+}
+
+thread_local! {
+    static BUFFERS: RefCell<Option<Buffers>> = const { RefCell::new(None) };
+}
+
+pub(crate) fn run<'a>(
+    state: &'a dyn State,
+    env: &'a EvmEnv,
+    tx: &'a TxEnv,
+    observer: Option<&'a mut (dyn Observer + 'a)>,
+    payment: Payment,
+) -> Result<Run> {
+    let spec = env.cfg_env.spec;
+    let Buffers { frames, mut journal, local, precompiles } =
+        BUFFERS.take().unwrap_or_else(|| Buffers::new(spec));
+    journal.set_spec_id(spec);
+    let mut instructions = EthInstructions::new_mainnet_with_spec(spec);
+    if observer.is_some() {
+        observer::hook(instructions.instruction_table_mut());
+    }
+    let ctx = Context {
+        block: &env.block_env,
+        tx,
+        cfg: &env.cfg_env,
+        journaled_state: Journal::new_with_inner(Db::new(state), journal),
+        chain: Watch::new(observer),
+        local,
+        error: Ok(()),
+    };
+    let mut evm =
+        Evm { ctx, inspector: (), instruction: instructions, precompiles, frame_stack: frames };
+
+    let mut runner = Runner::new(payment);
+    let result = match payment {
+        Payment::Free => runner.run_system_call(&mut evm),
+        _ => runner.run(&mut evm),
+    };
+
+    let Journal { database, inner: mut journal } = evm.ctx.journaled_state;
+    let mut touched = journal.finalize();
+    let run = result.map(|result| Run::new(result, &touched, database.unknown));
+    touched.clear();
+    journal.state = touched;
+    BUFFERS.set(Some(Buffers {
+        frames: evm.frame_stack,
+        journal,
+        local: evm.ctx.local,
+        precompiles: evm.precompiles,
+    }));
+    run.map_err(|error| match error {
+        EVMError::Database(error) => error,
+        other => Error::Rejected(other.to_string()),
+    })
+}
+
+impl Buffers {
+    fn new(spec: SpecId) -> Self {
+        Self {
+            frames: FrameStack::new_prealloc(8),
+            journal: JournalInner::new(),
+            local: LocalContext::default(),
+            precompiles: EthPrecompiles::new(spec),
+        }
+    }
+}
+
+impl Run {
+    fn new(result: ExecutionResult, touched: &EvmState, unknown: Vec<Unknown>) -> Self {
+        let output = result.output().cloned().unwrap_or_default();
+        let mut outcome = Outcome {
+            success: Some(result.is_success()),
+            gas_used: result.tx_gas_used(),
+            logs: result.into_logs(),
+            writes: Vec::with_capacity(8),
+            codes: Vec::new(),
+        };
+        for (&address, account) in touched.iter().filter(|(_, account)| account.is_touched()) {
+            let old = plain(&account.original_info());
+            let new = (!account.is_selfdestructed()).then(|| plain(&account.info));
+            outcome.write_account(address, old, new);
+            let Some(new) = new else { continue };
+            if new.code_hash != old.code_hash && new.has_code() {
+                outcome.codes.extend(account.info.code.clone());
+            }
+            for (&slot, value) in account.changed_storage_slots() {
+                outcome.writes.push(((address, Field::Slot(slot)), value.present_value));
+            }
+        }
+        outcome.sort();
+        Self { outcome, output, unknown }
+    }
+}
+
+fn plain(info: &AccountInfo) -> Account {
+    Account { balance: info.balance, nonce: info.nonce, code_hash: info.code_hash }
+}

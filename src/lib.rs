@@ -1,0 +1,40 @@
+//! Checks a rewritten Ethereum contract against the deployed one, on real transactions.
+//!
+//! Data flows one way. A [`recording`] gives a [`World`], the executor makes an [`Outcome`] of it,
+//! outcomes are compared, and the verdict goes to a [`report`]. [`replay`] holds the executor
+//! against the chain, and [`shadow`](shadow::shadow) holds a [`port`] against the deployed code.
+//!
+//! ```no_run
+//! use shadowtest::recording::{Focus, Library};
+//!
+//! let library = Library::open(&["fixtures".into()], &Default::default(), &Focus::All);
+//! for (stored, position) in library.transactions() {
+//!     assert_eq!(shadowtest::replay(&stored.case(position)?)?, None);
+//! }
+//! # Ok::<(), shadowtest::Error>(())
+//! ```
+
+mod abi;
+mod config;
+mod error;
+mod exec;
+mod files;
+mod outcome;
+pub mod port;
+pub mod recording;
+mod replay;
+pub mod report;
+mod rules;
+pub mod shadow;
+mod world;
+
+pub use {alloy_primitives as primitives, revm};
+
+pub use self::abi::Abi;
+pub use self::config::{Config, MANIFEST, Options};
+pub use self::error::{Error, Result};
+pub use self::exec::{Allowance, Call, CallKind, Run, execute};
+pub use self::outcome::{Difference, Outcome, Sides};
+pub use self::replay::{Mismatch, replay};
+pub use self::rules::Rules;
+pub use self::world::{Account, Field, Key, State, Unknown, World, bytecode};

@@ -1,0 +1,172 @@
+//! A port: new code, what it replaces, and how it may differ.
+
+mod accept;
+mod artifact;
+mod build;
+mod call;
+mod placement;
+mod target;
+
+use std::path::{Path, PathBuf};
+
+use alloy_primitives::Bytes;
+use serde::Deserialize;
+
+pub use self::accept::Accept;
+pub use self::artifact::Artifact;
+pub use self::build::Build;
+pub use self::call::CallSpec;
+pub(crate) use self::placement::{Placement, Unplaced};
+pub use self::target::Target;
+use crate::abi::Abi;
+use crate::error::{Error, Result};
+
+/// A port as the manifest and the options describe it. Nothing has been built yet.
+#[derive(Clone, Debug)]
+pub struct PortSpec {
+    /// Its part of the names of trials.
+    pub name: String,
+    /// What it replaces.
+    pub target: Target,
+    /// Where its code comes from.
+    pub code: Origin,
+    /// A file with an ABI to decode reports with, beside the one in its artifact.
+    pub abi: Option<PathBuf>,
+    /// The constructor call that fills in its immutables.
+    pub constructor: Option<CallSpec>,
+    /// The calls that go with the upgrade.
+    pub migration: Vec<CallSpec>,
+    /// The differences that are intended.
+    pub accepts: Vec<Accept>,
+}
+
+/// Where a port's code comes from.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    /// Hex, raw bytes or a compiler's artifact.
+    File(PathBuf),
+    /// A build.
+    Build(Box<Build>),
+}
+
+/// A port that is ready to run.
+#[derive(Debug)]
+pub struct Port {
+    /// Its part of the names of trials.
+    pub name: String,
+    /// What it replaces.
+    pub target: Target,
+    /// Its code, and what the compiler said about it.
+    pub artifact: Artifact,
+    /// For decoding reports.
+    pub abi: Abi,
+    /// The differences that are intended.
+    pub accepts: Vec<Accept>,
+    constructor: Option<(CallSpec, Bytes)>,
+    migration: Vec<(CallSpec, Bytes)>,
+}
+
+/// A `[port.NAME]` table.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PortTable {
+    replaces: Option<String>,
+    proxy: Option<alloy_primitives::Address>,
+    runtime: Option<PathBuf>,
+    build: Option<Build>,
+    abi: Option<PathBuf>,
+    constructor: Option<CallSpec>,
+    #[serde(default)]
+    migration: Vec<CallSpec>,
+    #[serde(default)]
+    accept: Vec<Accept>,
+}
+
+impl PortTable {
+    /// Paths are taken from `base`. A `target` or `runtime` overrides the table's own.
+    pub(crate) fn spec(
+        self,
+        name: &str,
+        base: &Path,
+        target: Option<Target>,
+        runtime: Option<&Path>,
+    ) -> Result<PortSpec> {
+        let refuse = |cause: &str| Err(Error::Config(format!("port `{name}` {cause}")));
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        {
+            return refuse("must be named with letters, digits, `-`, `_` and `.`");
+        }
+        let target = match (target, self.replaces, self.proxy) {
+            (Some(target), ..) => target,
+            (_, Some(replaces), None) => Target::parse(&replaces, base)?,
+            (_, None, Some(proxy)) => Target::Proxy(proxy),
+            (_, None, None) => return refuse("does not say what it `replaces` (--replaces)"),
+            _ => return refuse("has both `replaces` and `proxy`; keep one"),
+        };
+        let code = match (runtime, self.runtime, self.build) {
+            (Some(runtime), ..) => Origin::File(runtime.into()),
+            (_, Some(runtime), None) => Origin::File(base.join(runtime)),
+            (_, None, Some(build)) => Origin::Build(Box::new(build.within(base))),
+            (_, None, None) => {
+                return refuse("has no code: give it a `runtime` (--runtime) or a `build`");
+            }
+            _ => return refuse("has both `runtime` and `build`; keep one"),
+        };
+        Ok(PortSpec {
+            name: name.into(),
+            target,
+            code,
+            abi: self.abi.map(|abi| base.join(abi)),
+            constructor: self.constructor,
+            migration: self.migration,
+            accepts: self.accept,
+        })
+    }
+}
+
+impl PortSpec {
+    /// Reads the port's code, after building it if the cache does not have it.
+    pub fn load(&self) -> Result<Port> {
+        let artifact = match &self.code {
+            Origin::File(path) => Artifact::read(path)?,
+            Origin::Build(build) => build.artifact()?,
+        };
+        let mut abi = Abi::default();
+        if let Some(path) = &self.abi {
+            abi.extend(&Artifact::read_abi(path)?);
+        }
+        abi.extend(&artifact.abi);
+
+        let refuse = |cause: String| Error::Port(format!("port `{}`: {cause}", self.name));
+        let constructor = match (&self.constructor, &artifact.creation) {
+            (Some(call), Some(creation)) => {
+                let arguments = call.constructor_arguments(&artifact.abi);
+                let arguments =
+                    arguments.map_err(|cause| refuse(format!("constructor: {cause}")))?;
+                Some((call.clone(), [&creation[..], &arguments].concat().into()))
+            }
+            (None, _) if artifact.has_immutables => {
+                return Err(refuse(format!(
+                    "its code has immutables, which only its constructor can fill in; add \
+                     `constructor = {{ args = [...] }}` under [port.{}]",
+                    self.name
+                )));
+            }
+            // Bare runtime code has its immutables already.
+            _ => None,
+        };
+        let migration = self.migration.iter().map(|call| {
+            let input = call.input().map_err(|cause| refuse(format!("migration: {cause}")))?;
+            Ok((call.clone(), input))
+        });
+        Ok(Port {
+            name: self.name.clone(),
+            target: self.target,
+            accepts: self.accepts.clone(),
+            migration: migration.collect::<Result<_>>()?,
+            constructor,
+            artifact,
+            abi,
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! Checks of a block against its own header, which tell a node's wrong answer from a wrong replay.
+
+use alloy_consensus::proofs::{
+    calculate_receipt_root, calculate_transaction_root, calculate_withdrawals_root,
+};
+use alloy_consensus::{Eip658Value, Receipt, ReceiptEnvelope};
+use alloy_hardforks::ethereum::MAINNET_BYZANTIUM_BLOCK;
+use alloy_primitives::Bloom;
+
+use super::{Block, Transaction};
+use crate::error::ensure;
+use crate::outcome::Outcome;
+
+impl Block {
+    pub(super) fn predates_receipt_status(&self) -> bool {
+        self.chain_id == 1 && self.header.number < MAINNET_BYZANTIUM_BLOCK
+    }
+
+    pub(super) fn check_hash(&self) -> Result<(), String> {
+        let actual = self.header.hash_slow();
+        ensure!(actual == self.hash, "hash: the header hashes to {actual}, not to {}", self.hash);
+        Ok(())
+    }
+
+    pub(super) fn check_body(&self, transactions: &[Transaction]) -> Result<(), String> {
+        let envelopes: Vec<_> = transactions.iter().map(|tx| &tx.envelope).collect();
+        let (stated, actual) =
+            (self.header.transactions_root, calculate_transaction_root(&envelopes));
+        ensure!(
+            stated == actual,
+            "transactions: their root is {actual}, but the header's transactionsRoot is {stated}"
+        );
+        let actual = calculate_withdrawals_root(&self.withdrawals);
+        let stated = self.header.withdrawals_root.unwrap_or(actual);
+        ensure!(
+            stated == actual,
+            "withdrawals: their root is {actual}, but the header's withdrawalsRoot is {stated}"
+        );
+        Ok(())
+    }
+
+    /// Checks the receipts that these outcomes make against gas used, bloom and receipts root.
+    pub(crate) fn check_receipts<'a>(
+        &self,
+        outcomes: impl Iterator<Item = (&'a Transaction, &'a Outcome)>,
+    ) -> Result<(), String> {
+        let (header, mut gas, mut bloom) = (&self.header, 0_u64, Bloom::ZERO);
+        let mut rootless = false;
+        let mut receipts = Vec::new();
+        for (tx, outcome) in outcomes {
+            gas = gas.saturating_add(outcome.gas_used);
+            rootless |= tx.post_state.is_none();
+            let status = Eip658Value::Eip658(outcome.success == Some(true));
+            let status = tx.post_state.map_or(status, Eip658Value::PostState);
+            let receipt = Receipt { status, cumulative_gas_used: gas, logs: outcome.logs.clone() };
+            let receipt = receipt.with_bloom();
+            bloom |= receipt.logs_bloom;
+            receipts.push(ReceiptEnvelope::from_typed(tx.envelope.tx_type(), receipt));
+        }
+        // From Amsterdam on, a header counts gas before refunds (EIP-7778).
+        ensure!(
+            gas == header.gas_used || header.slot_number.is_some(),
+            "the receipts use {gas} gas, but the header's gasUsed is {}",
+            header.gas_used
+        );
+        // Some nodes keep no state roots for receipts from before Byzantium.
+        let uncheckable = rootless && self.predates_receipt_status();
+        let root = calculate_receipt_root(&receipts);
+        ensure!(
+            root == header.receipts_root || uncheckable,
+            "the receipts root is {root}, but the header's receiptsRoot is {}",
+            header.receipts_root
+        );
+        ensure!(bloom == header.logs_bloom, "the logs do not make the header's logsBloom");
+        Ok(())
+    }
+}

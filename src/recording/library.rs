@@ -1,0 +1,192 @@
+//! All the recordings under some paths, listed without decoding any transaction.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use alloy_evm::EvmEnv;
+use alloy_primitives::{Address, B256};
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::pack::{Catalog, Entry, Listed, Pack};
+use super::source::{file_name, named_blocks};
+use super::{Block, Case, Recording, Source, cache};
+use crate::error::{Error, Result};
+use crate::rules::Rules;
+
+/// The recordings under some paths, and the sources there that cannot be read.
+#[derive(Debug, Default)]
+pub struct Library {
+    /// Sorted by block.
+    pub recordings: Vec<Arc<Stored>>,
+    /// One bad source costs only itself.
+    pub unreadable: Vec<Unreadable>,
+}
+
+/// A source that cannot be read, wholly or in part.
+#[derive(Clone, Debug)]
+pub struct Unreadable {
+    /// The file or folder.
+    pub source: PathBuf,
+    /// Why not.
+    pub error: Error,
+}
+
+/// What a caller is after, so that the rest need not be opened. Sources are passed over by their
+/// names, so a caller that finds nothing should look again with [`Focus::All`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Focus {
+    /// Everything.
+    All,
+    /// The recordings of one block.
+    Block(u64),
+    /// The fixtures and sources with this file name.
+    File(String),
+}
+
+/// A recording on disk, whose transactions are decoded when they are asked for.
+#[derive(Debug)]
+pub struct Stored {
+    source: Arc<Path>,
+    pack: Arc<Pack>,
+    entry: usize,
+    catalog: Catalog,
+    rules: Arc<Rules>,
+    env: OnceLock<Result<Arc<EvmEnv>>>,
+}
+
+impl Library {
+    /// Finds the recordings under `roots`, and packs any JSON that is new to the cache.
+    pub fn open(roots: &[PathBuf], rules: &Rules, focus: &Focus) -> Self {
+        let rules = Arc::new(rules.clone());
+        let mut library = Self::default();
+        let mut sources = Vec::new();
+        for root in
+            roots.iter().unique_by(|root| root.canonicalize().unwrap_or_else(|_| root.into()))
+        {
+            for source in Source::find(root, |path| focus.may_be_at(path)) {
+                match source {
+                    Ok(source) => sources.push(source),
+                    Err(error) => {
+                        let source = if let Error::Io { path, .. } = &error { path } else { root };
+                        library.unreadable.push(Unreadable { source: source.clone(), error });
+                    }
+                }
+            }
+        }
+        let open = |source| Stored::open(source, &rules, focus);
+        let opened: Vec<_> = match focus {
+            Focus::All => sources.par_iter().map(open).collect(),
+            _ => sources.iter().map(open).collect(),
+        };
+        for (source, stored) in sources.iter().zip(opened) {
+            for stored in stored {
+                match stored {
+                    Ok(stored) => library.recordings.push(Arc::new(stored)),
+                    Err(error) => {
+                        library.unreadable.push(Unreadable { source: source.path().into(), error });
+                    }
+                }
+            }
+        }
+        library.unreadable.dedup_by(|a, b| a.source == b.source);
+        library.recordings.sort_by_key(|stored| stored.number());
+        library
+    }
+
+    /// Every transaction, as its recording and its position there.
+    pub fn transactions(&self) -> impl Iterator<Item = (&Arc<Stored>, usize)> {
+        self.recordings
+            .iter()
+            .flat_map(|stored| (0..stored.listed().len()).map(move |at| (stored, at)))
+    }
+}
+
+impl Focus {
+    fn may_be_at(&self, path: &Path) -> bool {
+        match self {
+            Self::All => true,
+            Self::Block(number) => named_blocks(path).is_none_or(|blocks| blocks.contains(number)),
+            Self::File(name) => {
+                let json = path.extension().is_some_and(|end| end == "json" || end == "zst");
+                path.ends_with(name) || !(json || named_blocks(path).is_some())
+            }
+        }
+    }
+
+    fn includes(&self, source: &Path, entry: &Entry) -> bool {
+        match self {
+            Self::All => true,
+            Self::Block(number) => entry.number == *number,
+            Self::File(name) => entry.fixture == *name || file_name(source) == *name,
+        }
+    }
+}
+
+impl Stored {
+    fn open(source: &Source, rules: &Arc<Rules>, focus: &Focus) -> Vec<Result<Self>> {
+        let pack = match cache::open(source) {
+            Ok(pack) => Arc::new(pack),
+            Err(error) => return vec![Err(error)],
+        };
+        let source = Arc::<Path>::from(source.path());
+        let entries = pack.entries().iter().positions(|entry| focus.includes(&source, entry));
+        let open = |entry| {
+            let (catalog, env) = (pack.catalog(entry)?, OnceLock::new());
+            let (source, pack, rules) = (source.clone(), pack.clone(), rules.clone());
+            Ok(Self { source, pack, entry, catalog, rules, env })
+        };
+        entries.map(open).collect()
+    }
+
+    /// The file or folder that it was found in.
+    pub fn source(&self) -> &Path {
+        &self.source
+    }
+
+    /// The number of its block.
+    pub fn number(&self) -> u64 {
+        self.entry().number
+    }
+
+    /// The name of its file, if it is or was a single-transaction fixture.
+    pub fn fixture(&self) -> Option<&str> {
+        Some(&*self.entry().fixture).filter(|name| !name.is_empty())
+    }
+
+    /// Whether it has every transaction of its block.
+    pub fn is_whole(&self) -> bool {
+        self.entry().whole
+    }
+
+    /// Its transactions.
+    pub fn listed(&self) -> &[Listed] {
+        &self.catalog.transactions
+    }
+
+    /// The address and code hash of each contract that the transaction at `position` loads.
+    pub fn contracts(&self, position: usize) -> impl Iterator<Item = (Address, B256)> {
+        self.catalog.contracts(position)
+    }
+
+    /// Its block.
+    pub fn block(&self) -> Result<Arc<Block>> {
+        self.pack.block(self.entry)
+    }
+
+    /// Decodes the transaction at `position` of [`Self::listed`].
+    pub fn case(&self, position: usize) -> Result<Case> {
+        let (block, recorded) = self.pack.transaction(self.entry, &self.catalog, position)?;
+        let env = self.env.get_or_init(|| self.rules.env(&block).map(Arc::new)).clone()?;
+        Ok(Case::new(self.source.clone(), block, env, recorded))
+    }
+
+    /// Decodes all of it.
+    pub fn recording(&self) -> Result<Recording> {
+        self.pack.recording(self.entry)
+    }
+
+    fn entry(&self) -> &Entry {
+        &self.pack.entries()[self.entry]
+    }
+}

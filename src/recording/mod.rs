@@ -1,0 +1,92 @@
+//! What a node said about real transactions: how it is read, checked, stored and found.
+
+mod cache;
+mod case;
+mod header;
+mod json;
+mod library;
+mod pack;
+mod source;
+
+use std::collections::BTreeMap;
+
+use alloy_consensus::{EthereumTxEnvelope, Header, Transaction as _, TxEip4844};
+use alloy_eips::eip4895::Withdrawal;
+use alloy_primitives::{Address, B256};
+use revm::bytecode::Bytecode;
+
+pub use self::case::Case;
+pub(crate) use self::json::parse;
+pub use self::library::{Focus, Library, Stored, Unreadable};
+pub use self::pack::{Listed, PackWriter, Packed, pack};
+pub use self::source::Source;
+use crate::outcome::Outcome;
+use crate::world::World;
+
+/// A signed transaction of any of Ethereum's five types.
+pub type Envelope = EthereumTxEnvelope<TxEip4844>;
+
+/// Some or all of the transactions of one block.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Recording {
+    /// The name of its file, if it was a single-transaction fixture.
+    pub fixture: Option<String>,
+    /// Whether it has every transaction of the block.
+    pub whole: bool,
+    /// The block.
+    pub block: Block,
+    /// The transactions, in block order.
+    pub transactions: Vec<Transaction>,
+}
+
+/// A block without its transactions.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Block {
+    /// The chain that it belongs to.
+    pub chain_id: u64,
+    /// Its hash, which is the header's unless a fixture left out the bloom.
+    pub hash: B256,
+    /// Its header.
+    pub header: Header,
+    /// The hashes of its uncles.
+    pub ommers: Vec<B256>,
+    /// Its withdrawals.
+    pub withdrawals: Vec<Withdrawal>,
+    /// The blob fee, if the recording states it.
+    pub blob_base_fee: Option<u128>,
+    /// The hashes of earlier blocks that its transactions read.
+    pub block_hashes: BTreeMap<u64, B256>,
+}
+
+/// A transaction, the state that it read and what it did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transaction {
+    /// Its place in the block.
+    pub index: u64,
+    /// Its hash.
+    pub hash: B256,
+    /// Who signed it.
+    pub sender: Address,
+    /// The signed transaction.
+    pub envelope: Envelope,
+    /// The gas that the block had used after it.
+    pub cumulative_gas: u64,
+    /// The place of its first log in the block, if it has any.
+    pub first_log: u64,
+    /// The state root that receipts had in place of a status before Byzantium.
+    pub post_state: Option<B256>,
+    /// The state that it read.
+    pub pre: World,
+    /// What it did on the chain.
+    pub outcome: Outcome,
+}
+
+impl Transaction {
+    /// The EIP-7702 targets that it could run and whose code its state does not hold.
+    pub(crate) fn absent_delegates(&self) -> Vec<Address> {
+        let authorised = self.envelope.authorization_list().unwrap_or_default();
+        let standing = self.pre.codes.values().filter_map(Bytecode::eip7702_address);
+        let targets = standing.chain(authorised.iter().map(|authorisation| authorisation.address));
+        targets.filter(|target| !target.is_zero() && self.pre.get(*target).is_none()).collect()
+    }
+}

@@ -1,0 +1,222 @@
+//! Writing a pack. The same recordings always give the same bytes.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use alloy_eips::Encodable2718;
+use alloy_primitives::map::{B256Map, HashMap};
+use alloy_primitives::{B256, U256};
+use itertools::Itertools;
+use rayon::prelude::*;
+use revm::bytecode::Bytecode;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::format::{
+    ACCOUNT_FIELDS, BlockHash, Body, Catalog, CodePlace, Contract, Entry, Index, Listed, MAGIC,
+    MAX_SECTION_BYTES, PackedAccount, PackedTx, Section, VERSION, Word, Words,
+};
+use crate::error::{At, Error, Result};
+use crate::files;
+use crate::recording::{Recording, Transaction};
+use crate::world::{Field, Key};
+
+/// Larger chunks of code compress better, and slow down a trial that needs one code of each.
+const CHUNK_BYTES: usize = 128 << 10;
+
+/// Gathers recordings into one pack.
+#[derive(Debug)]
+pub struct PackWriter {
+    level: i32,
+    entries: Vec<(Entry, [Vec<u8>; 2])>,
+    chunks: Vec<Vec<u8>>,
+    places: B256Map<CodePlace>,
+}
+
+/// A catalog that is being filled, with the positions of what it has.
+#[derive(Default)]
+struct Cataloguer {
+    catalog: Catalog,
+    codes: HashMap<(B256, u32), usize>,
+    contracts: HashMap<Contract, usize>,
+}
+
+impl PackWriter {
+    /// For packs that are kept.
+    pub fn small() -> Self {
+        Self { level: 15, ..Self::quick() }
+    }
+
+    /// For the cache.
+    pub fn quick() -> Self {
+        Self { level: 1, entries: Vec::new(), chunks: Vec::new(), places: B256Map::default() }
+    }
+
+    /// The file name by which a pack of these blocks is found without being opened.
+    pub fn name_for(blocks: &RangeInclusive<u64>) -> String {
+        format!("{}.pack", [blocks.start(), blocks.end()].iter().dedup().join("-"))
+    }
+
+    /// Whether it is time to start another pack, to bound memory and the size of a file.
+    pub fn is_full(&self) -> bool {
+        let sections = self.entries.iter().flat_map(|(_, sections)| sections).chain(&self.chunks);
+        self.entries.len() >= 1000 || sections.map(Vec::len).sum::<usize>() > 128 << 20
+    }
+
+    /// Adds a recording.
+    pub fn add(&mut self, recording: &Recording) -> Result<()> {
+        let Recording { fixture, whole, block, transactions } = recording;
+        let mut cataloguer = Cataloguer::default();
+        let transactions = transactions
+            .iter()
+            .map(|tx| alloy_rlp::encode(self.transaction(tx, &mut cataloguer)).into())
+            .collect();
+        let block_hashes = block.block_hashes.iter();
+        let body = alloy_rlp::encode(Body {
+            chain_id: block.chain_id,
+            hash: block.hash,
+            header: block.header.clone(),
+            ommers: block.ommers.clone(),
+            withdrawals: block.withdrawals.clone(),
+            block_hashes: block_hashes.map(|(&number, &hash)| BlockHash { number, hash }).collect(),
+            transactions,
+            blob_base_fee: block.blob_base_fee,
+        });
+        let number = block.header.number;
+        if body.len() as u64 > MAX_SECTION_BYTES {
+            let limit = MAX_SECTION_BYTES >> 20;
+            return Err(Error::Config(format!(
+                "block {number} is over a pack's {limit} MiB limit"
+            )));
+        }
+        let entry = Entry {
+            number,
+            fixture: fixture.clone().unwrap_or_default(),
+            whole: *whole,
+            catalog: Section::default(),
+            body: Section::default(),
+        };
+        self.entries.push((entry, [alloy_rlp::encode(cataloguer.catalog), body]));
+        Ok(())
+    }
+
+    /// Writes the pack in one atomic step, and returns its size.
+    pub fn write(self, path: &Path) -> Result<u64> {
+        let (mut entries, sections): (Vec<_>, Vec<_>) = self.entries.into_iter().unzip();
+        let unpacked: Vec<_> = sections.into_iter().flatten().chain(self.chunks).collect();
+        let compress = |bytes: &Vec<u8>| zstd::bulk::compress(bytes, self.level).io_at(path);
+        // The cache is filled from a thread pool, under locks that stolen work would wait for.
+        let packed: Vec<_> = match rayon::current_thread_index() {
+            Some(_) => unpacked.iter().map(compress).collect::<Result<_>>()?,
+            None => unpacked.par_iter().map(compress).collect::<Result<_>>()?,
+        };
+
+        let mut length = 0;
+        let mut sections = Vec::new();
+        for (packed, unpacked) in packed.iter().zip(&unpacked) {
+            sections.push(Section {
+                offset: length,
+                length: packed.len() as u64,
+                unpacked: unpacked.len() as u64,
+                checksum: xxh3_64(packed),
+            });
+            length += packed.len() as u64;
+        }
+        let chunks = sections.split_off(2 * entries.len());
+        for (entry, (catalog, body)) in entries.iter_mut().zip(sections.into_iter().tuples()) {
+            (entry.catalog, entry.body) = (catalog, body);
+        }
+        let index = alloy_rlp::encode(Index { length, entries, chunks });
+
+        let mut bytes = MAGIC.to_vec();
+        bytes.extend(VERSION.to_le_bytes());
+        bytes.extend((index.len() as u32).to_le_bytes());
+        bytes.extend(xxh3_64(&index).to_le_bytes());
+        bytes.extend(index);
+        bytes.extend(packed.concat());
+        files::write(path, &bytes)?;
+        Ok(bytes.len() as u64)
+    }
+
+    fn transaction(&mut self, tx: &Transaction, cataloguer: &mut Cataloguer) -> PackedTx {
+        let (pre, outcome) = (&tx.pre, &tx.outcome);
+        let mut contracts = Vec::new();
+        for (address, hash) in pre.contracts().sorted() {
+            let code = cataloguer.code(self.place(hash, pre.codes.get(&hash)));
+            contracts.push(cataloguer.contract(Contract { address, code }));
+        }
+        cataloguer.catalog.transactions.push(Listed { index: tx.index, hash: tx.hash, contracts });
+
+        let accounts =
+            pre.accounts.keys().chain(pre.delegates.keys()).sorted().filter_map(|&address| {
+                let (account, delegate) = (pre.get(address)?, !pre.accounts.contains_key(&address));
+                Some(PackedAccount {
+                    address,
+                    balance: account.balance,
+                    nonce: account.nonce,
+                    delegate,
+                })
+            });
+        let slots =
+            pre.slots.iter().map(|(&(address, at), &value)| ((address, Field::Slot(at)), value));
+        let new_codes = outcome.codes.iter().map(|code| self.place(code.hash_slow(), Some(code)));
+        PackedTx {
+            sender: tx.sender,
+            envelope: tx.envelope.encoded_2718().into(),
+            status: outcome.success.map_or(2, u8::from),
+            gas_used: outcome.gas_used,
+            cumulative_gas: tx.cumulative_gas,
+            first_log: tx.first_log,
+            logs: outcome.logs.clone(),
+            accounts: accounts.collect(),
+            slots: by_address(slots.sorted()),
+            writes: by_address(outcome.writes.iter().copied()),
+            new_codes: new_codes.map(|place| cataloguer.code(place)).collect(),
+            post_state: tx.post_state,
+        }
+    }
+
+    /// Where a code is kept, which is at the end of the last chunk if it is new.
+    fn place(&mut self, hash: B256, code: Option<&Bytecode>) -> CodePlace {
+        let Some(code) = code.map(Bytecode::original_byte_slice) else {
+            return CodePlace { hash, chunk: 0, offset: 0, length: 0 };
+        };
+        *self.places.entry(hash).or_insert_with(|| {
+            if self.chunks.last().is_none_or(|chunk| chunk.len() + code.len() > CHUNK_BYTES) {
+                self.chunks.push(Vec::new());
+            }
+            let chunk = self.chunks.len() - 1;
+            let offset = self.chunks[chunk].len() as u32;
+            self.chunks[chunk].extend(code);
+            CodePlace { hash, chunk, offset, length: code.len() as u32 }
+        })
+    }
+}
+
+impl Cataloguer {
+    fn code(&mut self, place: CodePlace) -> usize {
+        *self.codes.entry((place.hash, place.length)).or_insert_with(|| {
+            self.catalog.codes.push(place);
+            self.catalog.codes.len() - 1
+        })
+    }
+
+    fn contract(&mut self, contract: Contract) -> usize {
+        *self.contracts.entry(contract).or_insert_with(|| {
+            self.catalog.contracts.push(contract);
+            self.catalog.contracts.len() - 1
+        })
+    }
+}
+
+fn by_address(sorted: impl Iterator<Item = (Key, U256)>) -> Vec<Words> {
+    let word = |((_, field), value): (Key, U256)| Word {
+        field: ACCOUNT_FIELDS.iter().position(|known| *known == field).map_or(0, |at| at + 1),
+        slot: if let Field::Slot(slot) = field { slot } else { U256::ZERO },
+        value,
+    };
+    let groups = sorted.chunk_by(|((address, _), _)| *address);
+    groups
+        .into_iter()
+        .map(|(address, words)| Words { address, words: words.map(word).collect() })
+        .collect()
+}

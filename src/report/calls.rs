@@ -1,0 +1,136 @@
+//! Call trees in words and in JSON.
+
+use std::fmt::{self, Write};
+
+use serde_json::{Value, json};
+
+use crate::abi::Abi;
+use crate::exec::Call;
+use crate::shadow::{Alignment, End, Frame, Reader, Reading, Row};
+
+/// How much of a call's data fits on a line of a tree.
+const LINE_DATA: usize = 140;
+
+/// The path from the transaction to the call at which two runs part.
+pub(super) fn parting(alignment: &Alignment<'_>, abi: &Abi) -> String {
+    let Some(parting) = alignment.parting else { return String::new() };
+    let mut depth = alignment.rows[parting].frame().depth;
+    let mut path: Vec<_> = alignment.rows[..parting]
+        .iter()
+        .rev()
+        .map(Row::frame)
+        .filter(|frame| {
+            let above = frame.depth < depth;
+            depth = depth.min(frame.depth);
+            above
+        })
+        .collect();
+    path.reverse();
+    let mut text = "\nThe runs part at this call:\n".to_owned();
+    for frame in path {
+        let _ = writeln!(text, "    {}{}", indent(frame), heading(&frame.call, abi));
+    }
+    text + &row(&alignment.rows[parting], true, abi)
+}
+
+/// Both call trees, aligned, with `>` at the call at which they part.
+pub fn trace_text(alignment: &Alignment<'_>, abi: &Abi) -> String {
+    let rows = alignment.rows.iter().enumerate();
+    rows.map(|(position, sides)| row(sides, alignment.parting == Some(position), abi)).collect()
+}
+
+/// Both call trees, aligned. A call that one run lacks is `null` on that side.
+pub fn trace_json(alignment: &Alignment<'_>) -> Value {
+    let frame = |frame: &Frame| {
+        let call = &frame.call;
+        json!({
+            "depth": frame.depth,
+            "kind": call.kind,
+            "from": call.from,
+            "runsAs": call.runs_as,
+            "target": call.to,
+            "replaced": frame.replaced,
+            "value": call.value,
+            "gasGiven": frame.gas_given,
+            "gasUsed": frame.gas_used,
+            "status": frame.end,
+            "calldata": call.input,
+            "output": frame.output,
+        })
+    };
+    let rows = alignment
+        .rows
+        .iter()
+        .map(|row| json!({ "deployed": row.expected.map(frame), "port": row.actual.map(frame) }));
+    json!({ "parting": alignment.parting, "calls": rows.collect::<Vec<_>>() })
+}
+
+fn row(row: &Row<'_>, marked: bool, abi: &Abi) -> String {
+    let indent = indent(row.frame());
+    let headings = row.map(|side| side.map(|frame| heading(&frame.call, abi)));
+    let same = headings.expected == headings.actual;
+    let mark = if marked { '>' } else { ' ' };
+    let mut text = String::new();
+    if let (Some(heading), true) = (&headings.expected, same) {
+        let _ = writeln!(text, "  {mark} {indent}{heading}");
+    }
+    for (sign, side, heading) in
+        [('-', row.expected, &headings.expected), ('+', row.actual, &headings.actual)]
+    {
+        let (Some(frame), Some(heading)) = (side, heading) else { continue };
+        if !same {
+            let _ = writeln!(text, "{sign} {mark} {indent}{heading}");
+        }
+        let (used, given, ending) = (frame.gas_used, frame.gas_given, short(ending(frame, abi)));
+        let _ = writeln!(text, "{sign}   {indent}  uses {used} of {given} gas, {ending}");
+    }
+    text
+}
+
+fn indent(frame: &Frame) -> String {
+    match frame.depth {
+        depth @ ..20 => "  ".repeat(depth),
+        depth => format!("{:<40}", format!("[depth {depth}]")),
+    }
+}
+
+pub(super) fn heading(call: &Call, abi: &Abi) -> String {
+    let mut text = format!("{} {:#x}", format!("{:?}", call.kind).to_uppercase(), call.to);
+    if call.runs_as != call.to {
+        let _ = write!(text, " as {:#x}", call.runs_as);
+    }
+    if !call.input.is_empty() {
+        let _ = write!(text, " {}", short(abi.call(&call.input)));
+    }
+    if !call.value.is_zero() {
+        let _ = write!(text, " with {} wei", call.value);
+    }
+    text
+}
+
+pub(super) fn ending(frame: &Frame, abi: &Abi) -> String {
+    match frame.end {
+        End::Ok => format!("returns {}", abi.output(&frame.call.input, &frame.output)),
+        End::Revert => format!("reverts with {}", abi.revert(&frame.output)),
+        End::OutOfGas => "runs out of gas".into(),
+        End::Halt => "halts".into(),
+    }
+}
+
+fn short(mut text: String) -> String {
+    if text.len() > LINE_DATA {
+        text.truncate(text.floor_char_boundary(LINE_DATA));
+        text.push('…');
+    }
+    text
+}
+
+impl fmt::Display for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.reads {
+            Reading::Gas => "the gas left",
+            Reading::Code => "the port's code",
+        };
+        write!(f, "{:#x} reads {what}", self.address)
+    }
+}

@@ -1,0 +1,114 @@
+//! What differs between the deployed code's run and the port's, less what the manifest accepts.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+
+use alloy_primitives::{Address, Log};
+use itertools::Itertools;
+
+use super::trace::Trace;
+use super::tracer::Setup;
+use crate::outcome::{Difference, Outcome};
+use crate::port::{Accept, Placement};
+use crate::world::{Field, Unknown};
+
+/// All that is wrong with a run of the port.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Findings {
+    /// Differences in status, logs and state.
+    pub differences: Vec<Difference>,
+    /// The positions of the port's calls that end differently, even if their callers do not care.
+    pub calls: Vec<usize>,
+    /// State that only the port's run read, and that the recording lacks.
+    pub unknown: Vec<Unknown>,
+}
+
+impl Findings {
+    /// Also returns the positions of the `accepts` that it needed. `setup` is the deployed code's.
+    pub(super) fn new(
+        setup: &Setup<'_>,
+        placement: &Placement,
+        accepts: &[Accept],
+        deployed: &Trace,
+        port: &Trace,
+    ) -> (Self, BTreeSet<usize>) {
+        let mut used = BTreeSet::new();
+        let mut accepted = |covers: &dyn Fn(&Accept) -> bool| {
+            accepts.iter().position(covers).inspect(|at| _ = used.insert(*at)).is_some()
+        };
+        let replaced = port.frames.iter().filter(|frame| frame.replaced);
+        let owns = |address: Address| {
+            placement.holds(address) || replaced.clone().any(|frame| frame.call.runs_as == address)
+        };
+        let covers_slot = |accept: &Accept, address, slot| {
+            let preimage = |hash| {
+                let sources = [&port.preimages, &deployed.preimages, &placement.preimages];
+                sources.into_iter().find_map(|preimages| preimages.get(&hash).copied())
+            };
+            accept.covers_slot(slot, preimage) && owns(address)
+        };
+
+        let mut differences =
+            deployed.run.outcome.differences(&with_migration(setup, placement, port));
+        differences.retain_mut(|difference| match difference {
+            Difference::Gas(_) => false,
+            Difference::State((address, Field::Slot(slot)), _) => {
+                !accepted(&|accept| covers_slot(accept, *address, *slot))
+            }
+            Difference::Logs(logs) => {
+                let mut counts =
+                    |log: &Log| !accepted(&|accept| accept.covers_log(log) && owns(log.address));
+                logs.expected.retain(&mut counts);
+                logs.actual.retain(&mut counts);
+                logs.expected != logs.actual
+            }
+            _ => true,
+        });
+
+        let mut calls = Vec::new();
+        for (position, frame, twin) in port.pairs(deployed) {
+            if frame.replaced
+                && !frame.ends_like(twin)
+                && !accepted(&|accept| accept.covers_end(twin, frame))
+            {
+                calls.push(position);
+            }
+        }
+
+        // What the faithful run found absent is known to be empty.
+        let empty: BTreeSet<_> = deployed.run.unknown.iter().collect();
+        let unknown =
+            port.unknown().chain(placement.unknown.iter().copied()).filter(
+                |unknown| match *unknown {
+                    _ if empty.contains(unknown) => false,
+                    Unknown::Slot(address, slot) => {
+                        !accepted(&|accept| covers_slot(accept, address, slot))
+                    }
+                    _ => true,
+                },
+            );
+        let unknown = unknown.unique().collect();
+        (Self { differences, calls, unknown }, used)
+    }
+
+    /// Whether nothing is wrong.
+    pub fn is_empty(&self) -> bool {
+        self.differences.is_empty() && self.calls.is_empty() && self.unknown.is_empty()
+    }
+}
+
+/// The port's outcome with what its migration wrote, since that too differs from the chain.
+fn with_migration<'a>(
+    setup: &Setup<'_>,
+    placement: &Placement,
+    port: &'a Trace,
+) -> Cow<'a, Outcome> {
+    let mut outcome = Cow::Borrowed(&port.run.outcome);
+    if !placement.writes.is_empty() {
+        let mut writes: BTreeMap<_, _> =
+            placement.writes.iter().chain(&outcome.writes).copied().collect();
+        writes.retain(|key, value| setup.world.word(*key).unwrap_or_default() != *value);
+        outcome.to_mut().writes = writes.into_iter().collect();
+    }
+    outcome
+}

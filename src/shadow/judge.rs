@@ -1,0 +1,213 @@
+//! The verdict on a port's run. A difference is never excused by a label: it is settled by running
+//! again so that all other code sees what it saw on the chain.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use super::compare::Findings;
+use super::trace::{End, Frame, Reader, Reading, Trace};
+use super::tracer::{AMPLE_GAS, Gas, Setup, Steps};
+use super::{Judged, Pass};
+use crate::error::Result;
+use crate::exec::Allowance;
+use crate::outcome::Sides;
+use crate::port::{Accept, Placement};
+
+/// The ways to fail. A position is one in the frames of the decisive run of the port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The port behaves differently.
+    Differs(Findings),
+    /// The port behaves differently, but only with the gas that it really gets.
+    DependsOnGas(Findings),
+    /// The call at this position runs out of gas, and did not with the deployed code.
+    OutOfGas(usize),
+    /// The port gives the call at this position another allowance. `None` grows with the gas left.
+    Allowance(usize, Sides<Option<u64>>),
+    /// The transaction now reverts because of what these contracts read.
+    RevertsOnCheck(Vec<Reader>),
+}
+
+/// Judges a port on one transaction.
+pub(crate) struct Judge<'a> {
+    /// How the deployed code runs.
+    pub(crate) setup: Setup<'a>,
+    pub(crate) placement: &'a Placement,
+    pub(crate) accepts: &'a [Accept],
+}
+
+const PINNED: Gas<'_> = Gas::Pinned { extra: 0, reads: &[] };
+
+impl Judge<'_> {
+    pub(crate) fn judge(
+        &self,
+        deployed: Trace,
+        steps: Option<&mut (dyn Steps + '_)>,
+    ) -> Result<Judged> {
+        let port = self.with_port(&deployed, self.setup.gas).run_with(steps)?;
+        let (findings, accepted) = self.findings(&deployed, &port);
+        let starved = newly_starved(&deployed, &port);
+        let runs = Sides::new(deployed, port);
+        let mut judged = Judged { verdict: Ok(Pass::Identical), runs, experiment: None, accepted };
+        if findings.is_empty() && starved.is_none() {
+            let fault = self.changed_allowance(&judged.runs.expected, &judged.runs.actual)?;
+            judged.verdict = fault.map_or(Ok(Pass::Identical), Err);
+        } else {
+            self.settle(&mut judged, findings, starved)?;
+        }
+        Ok(judged)
+    }
+
+    fn settle(&self, judged: &mut Judged, seen: Findings, starved: Option<usize>) -> Result<()> {
+        let Sides { expected: deployed, actual: port } = &judged.runs;
+        let pinned = self.with_port(deployed, PINNED).run()?;
+        let dearer = pinned.pairs(deployed).any(|(_, frame, twin)| costs_more(frame, twin));
+        let allowance = self.changed_allowance(deployed, &pinned)?;
+        if let (None, Some(position), true) = (&allowance, starved, dearer) {
+            judged.verdict = Err(Fault::OutOfGas(position));
+            return Ok(());
+        }
+
+        if allowance.is_none() && !self.is_ample() && rescues(deployed, port) {
+            let ample = Judge { setup: Setup { gas: Gas::Ample, ..self.setup }, ..*self };
+            let rerun = ample.judge(ample.setup.run()?, None)?;
+            judged.verdict = rerun.verdict.map(|_| Pass::Rescued);
+            judged.experiment =
+                judged.verdict.is_err().then(|| rerun.experiment.unwrap_or(rerun.runs));
+            judged.accepted = rerun.accepted;
+            return Ok(());
+        }
+
+        let (staying, accepted) = self.findings(deployed, &pinned);
+        judged.accepted = accepted;
+        if let Some(fault) = allowance.or((!staying.is_empty()).then_some(Fault::Differs(staying)))
+        {
+            judged.verdict = Err(fault);
+            judged.experiment = Some(Sides::new(deployed.clone(), pinned));
+            return Ok(());
+        }
+
+        let readers = self.readers(deployed, port)?;
+        let reverts = deployed.run.outcome.success > port.run.outcome.success;
+        let mut checks = readers.clone();
+        checks.retain(|reader| {
+            let breaks = reverts && (dearer || reader.reads == Reading::Code);
+            let accept =
+                self.accepts.iter().position(|accept| breaks && accept.covers_reader(reader));
+            judged.accepted.extend(accept);
+            breaks && accept.is_none()
+        });
+        judged.verdict = match (readers.is_empty(), starved) {
+            (true, Some(position)) => Err(Fault::OutOfGas(position)),
+            (true, None) => Err(Fault::DependsOnGas(seen)),
+            _ if checks.is_empty() => Ok(Pass::Settled(readers)),
+            _ => Err(Fault::RevertsOnCheck(checks)),
+        };
+        Ok(())
+    }
+
+    /// The contracts that bring a difference back when they alone see what the port changes. If
+    /// none does alone, all of them may together.
+    fn readers(&self, deployed: &Trace, port: &Trace) -> Result<Vec<Reader>> {
+        let differs = |reads: &[(Reader, u64)]| -> Result<bool> {
+            let run = self.with_port(deployed, Gas::Pinned { extra: 0, reads }).run()?;
+            Ok(!self.findings(deployed, &run).0.is_empty()
+                || newly_starved(deployed, &run).is_some())
+        };
+        let candidates = port.reads.iter().copied().into_group_map_by(|(reader, _)| *reader);
+        let mut readers = Vec::new();
+        for (reader, reads) in &candidates {
+            if differs(reads)? {
+                readers.push(*reader);
+            }
+        }
+        if readers.is_empty() && candidates.len() > 1 && differs(&port.reads)? {
+            readers.extend(candidates.keys());
+        }
+        readers.sort();
+        Ok(readers)
+    }
+
+    /// The first call to which the port gives another fixed allowance than the deployed code.
+    fn changed_allowance(&self, deployed: &Trace, port: &Trace) -> Result<Option<Fault>> {
+        let mut suspects = port
+            .pairs(deployed)
+            .filter(|(_, frame, twin)| {
+                frame.outgoing
+                    && frame.call.code.is_some()
+                    && frame.call.allowance != twin.call.allowance
+            })
+            .peekable();
+        if suspects.peek().is_none() {
+            return Ok(None);
+        }
+        // An allowance is fixed if it stays when the code has much more gas, and then more again.
+        let with_more = |setup: Setup<'_>| -> Result<[Trace; 2]> {
+            let run = |extra| Setup { gas: Gas::Pinned { extra, reads: &[] }, ..setup }.run();
+            Ok([run(AMPLE_GAS)?, run(2 * AMPLE_GAS)?])
+        };
+        let richer = Sides::new(
+            with_more(Setup { deployed: Some(deployed), ..self.setup })?,
+            with_more(self.with_port(deployed, PINNED))?,
+        );
+        Ok(suspects.find_map(|(position, frame, twin)| {
+            let fixed = |runs: &[Trace; 2], original: &Frame| {
+                let [more, most] = runs.each_ref().map(|run| {
+                    let again = run.frames.iter().find(|again| again.twin == frame.twin);
+                    again.unwrap_or(original).call.allowance
+                });
+                if let (Allowance::Amount(gas), true) = (more, more == most) {
+                    Some(gas)
+                } else {
+                    None
+                }
+            };
+            let sides = Sides::new(fixed(&richer.expected, twin), fixed(&richer.actual, frame));
+            (sides.expected != sides.actual).then_some(Fault::Allowance(position, sides))
+        }))
+    }
+
+    fn with_port<'a>(&'a self, deployed: &'a Trace, gas: Gas<'a>) -> Setup<'a> {
+        let world = self.placement.migrated.as_ref().unwrap_or(self.setup.world);
+        Setup { world, port: Some(self.placement), deployed: Some(deployed), gas, ..self.setup }
+    }
+
+    fn findings(&self, deployed: &Trace, port: &Trace) -> (Findings, BTreeSet<usize>) {
+        let (mut findings, accepted) =
+            Findings::new(&self.setup, self.placement, self.accepts, deployed, port);
+        if self.is_ample() {
+            // No recording can hold what the chain never reached, so it is empty for both.
+            findings.unknown.clear();
+        }
+        (findings, accepted)
+    }
+
+    fn is_ample(&self) -> bool {
+        matches!(self.setup.gas, Gas::Ample)
+    }
+}
+
+/// With equal gas on entry: whether the port used more, or had less to give to a callee.
+fn costs_more(frame: &Frame, twin: &Frame) -> bool {
+    let falls_short = frame.end == End::OutOfGas && !twin.end.is_exceptional();
+    (frame.replaced && (frame.gas_used > twin.gas_used || falls_short))
+        || (frame.outgoing && frame.call.gas < twin.call.gas)
+}
+
+/// Whether a call that ran out of gas with the deployed code does not with the port.
+fn rescues(deployed: &Trace, port: &Trace) -> bool {
+    port.pairs(deployed)
+        .any(|(_, frame, twin)| twin.end == End::OutOfGas && frame.end != End::OutOfGas)
+}
+
+/// The innermost of the first calls that run out of gas only with the port. Calls that the
+/// deployed code's run never got to for lack of gas do not count.
+fn newly_starved(deployed: &Trace, port: &Trace) -> Option<usize> {
+    let new = port.frames.iter().enumerate().filter(|(_, frame)| {
+        frame.end == End::OutOfGas
+            && frame.twin.map_or_else(|| !rescues(deployed, port), |twin| !deployed.starved(twin))
+    });
+    new.min_by_key(|(_, frame)| (frame.after, std::cmp::Reverse(frame.depth)))
+        .map(|(position, _)| position)
+}

@@ -1,0 +1,110 @@
+//! A real transaction with a port in place of the deployed code.
+
+mod compare;
+mod judge;
+mod parting;
+mod summary;
+mod trace;
+pub(crate) mod tracer;
+mod twins;
+
+use std::collections::BTreeSet;
+
+pub use self::compare::Findings;
+pub use self::judge::Fault;
+pub(crate) use self::judge::Judge;
+pub use self::parting::{Alignment, Row};
+pub use self::summary::Summary;
+pub use self::trace::{End, Frame, Reader, Reading, Trace};
+use self::tracer::{Gas, Setup, Steps};
+use crate::error::Result;
+use crate::exec::Payment;
+use crate::outcome::Sides;
+use crate::port::{Port, Unplaced};
+use crate::recording::Case;
+use crate::replay::Mismatch;
+use crate::world::Unknown;
+
+/// What came of shadowing one transaction.
+#[derive(Debug)]
+pub enum Shadow {
+    /// The deployed code itself does not replay it, so it says nothing about the port.
+    Unreplayable(Mismatch),
+    /// The port's constructor or migration read state that the recording lacks.
+    Unprepared(Vec<Unknown>),
+    /// Both codes ran.
+    Judged(Box<Judged>),
+}
+
+/// Two runs of a transaction, and the verdict on them.
+#[derive(Debug)]
+pub struct Judged {
+    /// The verdict.
+    pub verdict: Result<Pass, Fault>,
+    /// The runs as they would happen on the chain.
+    pub runs: Sides<Trace>,
+    /// The runs of the experiment that showed the fault, if one did.
+    pub experiment: Option<Sides<Trace>>,
+    /// The positions, among the port's accepted differences, of those that were needed.
+    pub accepted: BTreeSet<usize>,
+}
+
+/// The ways to pass.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Pass {
+    /// All is the same but the gas.
+    Identical,
+    /// It differs only because these contracts read the gas left or the port's code.
+    Settled(Vec<Reader>),
+    /// The deployed code ran out of gas and the port did not. With ample gas they agree.
+    Rescued,
+}
+
+/// Runs a transaction with the deployed code and with the port, and judges the difference.
+pub fn shadow(case: &Case, port: &Port) -> Result<Shadow> {
+    shadow_with(case, port, Sides::new(None, None))
+}
+
+/// As [`shadow`], with a listener to the instructions of each code in its first run.
+pub(crate) fn shadow_with(
+    case: &Case,
+    port: &Port,
+    steps: Sides<Option<&mut (dyn Steps + '_)>>,
+) -> Result<Shadow> {
+    let faithful = Setup {
+        world: &case.recorded.pre,
+        env: &case.env,
+        tx: &case.tx,
+        payment: Payment::Real,
+        target: &port.target,
+        port: None,
+        deployed: None,
+        gas: Gas::Natural,
+    };
+    let deployed = faithful.run_with(steps.expected)?;
+    if let Some(mismatch) = Mismatch::of(case, &deployed.run) {
+        return Ok(Shadow::Unreplayable(mismatch));
+    }
+    let placement = match port.place(faithful, &deployed) {
+        Ok(placement) => placement,
+        Err(Unplaced::Lacks(unknown)) => return Ok(Shadow::Unprepared(unknown)),
+        Err(Unplaced::Error(error)) => return Err(error),
+    };
+    let setup = Setup { payment: Payment::AsFor(deployed.run.outcome.gas_used), ..faithful };
+    let judge = Judge { setup, placement: &placement, accepts: &port.accepts };
+    Ok(Shadow::Judged(Box::new(judge.judge(deployed, steps.actual)?)))
+}
+
+impl Shadow {
+    /// Whether the port passes.
+    pub fn passed(&self) -> bool {
+        matches!(self, Self::Judged(judged) if judged.verdict.is_ok())
+    }
+}
+
+impl Judged {
+    /// The runs that the verdict rests on.
+    pub fn decisive(&self) -> &Sides<Trace> {
+        self.experiment.as_ref().unwrap_or(&self.runs)
+    }
+}

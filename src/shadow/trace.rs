@@ -1,0 +1,180 @@
+//! The call tree of a run.
+
+use alloy_primitives::map::HashMap;
+use alloy_primitives::{Address, Bytes, Log, Selector, U256};
+use revm::interpreter::InstructionResult;
+use serde::Serialize;
+
+use crate::exec::{Call, CallKind, Run};
+use crate::world::Unknown;
+
+/// A run with its calls.
+#[derive(Clone, Debug)]
+pub struct Trace {
+    /// What came of it.
+    pub run: Run,
+    /// Its calls, in the order in which they started.
+    pub frames: Vec<Frame>,
+    /// The two words behind each hash that the replaced code took of two words.
+    pub preimages: HashMap<U256, [U256; 2]>,
+    /// What other code learnt that a port can change, in order.
+    pub(crate) reads: Vec<(Reader, u64)>,
+}
+
+/// One call and how it went.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    /// The call as it was made.
+    pub call: Call,
+    /// Zero for the transaction itself.
+    pub depth: usize,
+    /// Whether it runs the replaced code, or the port in its place.
+    pub replaced: bool,
+    /// Whether the replaced code, or the port, made it.
+    pub outgoing: bool,
+    /// The same call in the deployed code's run.
+    pub twin: Option<usize>,
+    /// The gas that it ran with, which an experiment may have set.
+    pub gas_given: u64,
+    /// The gas that it used, its callees' included.
+    pub gas_used: u64,
+    /// How it ended.
+    pub end: End,
+    /// What it returned or reverted with.
+    pub output: Bytes,
+    /// The writes that it made itself, if it is replaced.
+    pub stores: Vec<(U256, U256)>,
+    /// The logs that it made itself, if it is replaced.
+    pub logs: Vec<Log>,
+    /// The gas that its caller got back.
+    pub(crate) gas_returned: u64,
+    /// The first frame that is not below it.
+    pub(crate) after: usize,
+}
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum End {
+    /// It succeeded.
+    Ok,
+    /// It failed and kept its gas.
+    Revert,
+    /// It needed more gas than it had.
+    OutOfGas,
+    /// It failed in another way that takes all gas, such as `INVALID`.
+    Halt,
+}
+
+/// A contract that notices a port even if the port is right.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Reader {
+    /// The account that reads.
+    pub address: Address,
+    /// What it reads.
+    pub reads: Reading,
+}
+
+/// What a [`Reader`] looks at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reading {
+    /// The gas left.
+    Gas,
+    /// The hash, size or bytes of the replaced code.
+    Code,
+}
+
+impl Trace {
+    /// The positions of the calls that the frame at `position` made itself.
+    pub fn children(&self, position: usize) -> impl Iterator<Item = usize> {
+        let after = self.frames[position].after;
+        let within = move |child: usize| (child < after).then_some(child);
+        std::iter::successors(within(position + 1), move |&child| within(self.frames[child].after))
+    }
+
+    /// The gas that a frame used without what other code used when called by it.
+    pub fn own_gas(&self, position: usize) -> u64 {
+        let callees = self.children(position).map(|child| &self.frames[child]);
+        let callees: u64 =
+            callees.filter(|child| child.call.code.is_some()).map(|child| child.gas_used).sum();
+        self.frames[position].gas_used.saturating_sub(callees)
+    }
+
+    /// Each frame that has a twin in `deployed`, with its position and that twin.
+    pub fn pairs<'a>(
+        &'a self,
+        deployed: &'a Self,
+    ) -> impl Iterator<Item = (usize, &'a Frame, &'a Frame)> {
+        let frames = self.frames.iter().enumerate();
+        frames.filter_map(|(at, frame)| Some((at, frame, &deployed.frames[frame.twin?])))
+    }
+
+    /// What it read that its state did not hold. A precompile is known without its account.
+    pub(crate) fn unknown(&self) -> impl Iterator<Item = Unknown> {
+        let called = |address| {
+            self.frames
+                .iter()
+                .any(|frame| frame.call.is_to_precompile() && frame.call.to == address)
+        };
+        self.run.unknown.iter().copied().filter(
+            move |unknown| !matches!(*unknown, Unknown::Account(address) if called(address)),
+        )
+    }
+
+    /// Whether a frame failed with all its gas gone, or after a call below it ran out.
+    pub(crate) fn starved(&self, position: usize) -> bool {
+        let frame = &self.frames[position];
+        let ran_out = |frame: &Frame| frame.end == End::OutOfGas;
+        frame.end.is_exceptional()
+            || (frame.end == End::Revert && self.frames[position..frame.after].iter().any(ran_out))
+    }
+}
+
+impl Frame {
+    /// Whether a caller would find that `other` ended the same way.
+    pub fn ends_like(&self, other: &Self) -> bool {
+        let halted = self.end.is_exceptional() && other.end.is_exceptional();
+        halted || (self.end == other.end && self.output == other.output)
+    }
+}
+
+impl Call {
+    /// The first four bytes of its calldata.
+    pub fn selector(&self) -> Option<Selector> {
+        self.input.first_chunk().filter(|_| !self.creates()).map(Selector::from)
+    }
+
+    /// Whether it creates a contract.
+    pub fn creates(&self) -> bool {
+        matches!(self.kind, CallKind::Create | CallKind::Create2)
+    }
+
+    /// Whether it goes to a precompile.
+    pub fn is_to_precompile(&self) -> bool {
+        self.code.is_none() && !self.creates()
+    }
+
+    /// Whether it runs other code as its caller.
+    pub fn delegates(&self) -> bool {
+        matches!(self.kind, CallKind::DelegateCall | CallKind::CallCode)
+    }
+}
+
+impl End {
+    /// Whether all the call's gas is gone.
+    pub fn is_exceptional(self) -> bool {
+        matches!(self, Self::OutOfGas | Self::Halt)
+    }
+}
+
+impl From<InstructionResult> for End {
+    fn from(result: InstructionResult) -> Self {
+        use InstructionResult::{MemoryOOG, OutOfGas, PrecompileOOG, ReentrancySentryOOG};
+        match result {
+            OutOfGas | MemoryOOG | PrecompileOOG | ReentrancySentryOOG => Self::OutOfGas,
+            _ if result.is_ok() => Self::Ok,
+            _ if result.is_revert() => Self::Revert,
+            _ => Self::Halt,
+        }
+    }
+}

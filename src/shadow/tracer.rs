@@ -1,0 +1,276 @@
+//! The observer behind every run of a shadow: it puts the port in place, records the calls, and
+//! steers gas and code reads for the experiments.
+
+use alloy_evm::EvmEnv;
+use alloy_primitives::map::HashMap;
+use alloy_primitives::{Address, Bytes, Log, U256};
+use revm::bytecode::Bytecode;
+use revm::context::TxEnv;
+use revm::interpreter::InterpreterResult;
+
+use super::trace::{End, Frame, Reader, Reading, Trace};
+use super::twins::Twins;
+use crate::error::Result;
+use crate::exec::{self, Allowance, Call, CodeRead, Observer, Payment};
+use crate::port::{Placement, Target};
+use crate::world::World;
+
+/// What a transaction, and each call into the replaced code, gets on top of its gas in a run with
+/// ample gas. It is the most that a transaction may have (EIP-7825).
+pub(crate) const AMPLE_GAS: u64 = 1 << 24;
+
+/// How much of that one run may use up in all, so that endless loops still end soon.
+const SPARE_GAS: u64 = 8 * AMPLE_GAS;
+
+/// How to run a transaction.
+#[derive(Clone, Copy)]
+pub(crate) struct Setup<'a> {
+    pub(crate) world: &'a World,
+    pub(crate) env: &'a EvmEnv,
+    pub(crate) tx: &'a TxEnv,
+    pub(crate) payment: Payment,
+    pub(crate) target: &'a Target,
+    /// The port's code, or `None` to leave the deployed code in place.
+    pub(crate) port: Option<&'a Placement>,
+    /// The deployed code's run, to match calls with.
+    pub(crate) deployed: Option<&'a Trace>,
+    pub(crate) gas: Gas<'a>,
+}
+
+/// Where calls get their gas from.
+#[derive(Clone, Copy)]
+pub(crate) enum Gas<'a> {
+    /// From their callers.
+    Natural,
+    /// The same, with [`AMPLE_GAS`] on top.
+    Ample,
+    /// From their twins, and the replaced code is seen as deployed: all other code sees what it
+    /// saw in the deployed code's run.
+    Pinned {
+        /// What the replaced code gets beyond that.
+        extra: u64,
+        /// The exceptions: these readers get these answers instead, in order.
+        reads: &'a [(Reader, u64)],
+    },
+}
+
+/// Hears each instruction of the replaced code.
+pub(crate) trait Steps {
+    /// The code at this address starts or resumes.
+    fn enter(&mut self, frame: &Frame);
+    /// As [`Observer::step`].
+    fn step(&mut self, pc: usize, opcode: u8, cost: u64, next: usize);
+    /// The last instruction made this call, and its cost included the callee's gas.
+    fn called(&mut self, _call: &Call) {}
+}
+
+impl Setup<'_> {
+    pub(crate) fn run(self) -> Result<Trace> {
+        self.run_with(None)
+    }
+
+    pub(crate) fn run_with(self, steps: Option<&mut (dyn Steps + '_)>) -> Result<Trace> {
+        let mut answers = HashMap::<_, Vec<_>>::default();
+        if let Gas::Pinned { reads, .. } = self.gas {
+            for &(reader, value) in reads.iter().rev() {
+                answers.entry(reader).or_default().push(value);
+            }
+        }
+        let mut tracer = Tracer {
+            setup: self,
+            steps: steps.map(|steps| steps as _),
+            twins: self.deployed.map(|deployed| Twins::new(&deployed.frames)),
+            answers,
+            spare: SPARE_GAS,
+            open: Vec::new(),
+            logs_seen: 0,
+            frames: Vec::new(),
+            preimages: HashMap::default(),
+            reads: Vec::new(),
+        };
+        let run = exec::run(self.world, self.env, self.tx, Some(&mut tracer), self.payment)?;
+        let Tracer { frames, preimages, reads, .. } = tracer;
+        Ok(Trace { run, frames, preimages, reads })
+    }
+}
+
+struct Tracer<'a> {
+    setup: Setup<'a>,
+    steps: Option<&'a mut dyn Steps>,
+    twins: Option<Twins<'a>>,
+    /// The answers still to be given to each reader, last first.
+    answers: HashMap<Reader, Vec<u64>>,
+    spare: u64,
+    open: Vec<Open>,
+    logs_seen: usize,
+    frames: Vec<Frame>,
+    preimages: HashMap<U256, [U256; 2]>,
+    reads: Vec<(Reader, u64)>,
+}
+
+/// A frame that has not ended.
+#[derive(Clone, Copy)]
+struct Open {
+    frame: usize,
+    /// The frame of the deployed code's run under which its calls' twins are.
+    scope: Option<usize>,
+    /// Whether it is the replaced code, or a library that only the port has.
+    inside: bool,
+    read_gas: bool,
+}
+
+impl Tracer<'_> {
+    /// The running frame, if it is the replaced code or part of it.
+    fn inside(&mut self) -> Option<&mut Frame> {
+        let open = self.open.last().filter(|open| open.inside)?;
+        Some(&mut self.frames[open.frame])
+    }
+
+    /// The running frame as a reader, unless it is the replaced code.
+    fn reader(&self, reads: Reading) -> Option<Reader> {
+        let open = self.open.last().filter(|open| !open.inside)?;
+        Some(Reader { address: self.frames[open.frame].call.runs_as, reads })
+    }
+
+    fn pinned_to(&self, twin: Option<usize>) -> Option<&Frame> {
+        let deployed = self.setup.deployed.filter(|_| matches!(self.setup.gas, Gas::Pinned { .. }));
+        Some(&deployed?.frames[twin?])
+    }
+
+    fn collect(&mut self, logs: &[Log]) {
+        let new = logs.get(std::mem::replace(&mut self.logs_seen, logs.len())..);
+        if let Some(frame) = self.inside() {
+            frame.logs.extend_from_slice(new.unwrap_or_default());
+        }
+    }
+
+    fn resume_steps(&mut self) {
+        if let (Some(steps), Some(open)) = (&mut self.steps, self.open.last())
+            && self.frames[open.frame].replaced
+        {
+            steps.enter(&self.frames[open.frame]);
+        }
+    }
+}
+
+impl Observer for Tracer<'_> {
+    fn enter(&mut self, mut call: Call, logs: &[Log]) -> (u64, Option<&Bytecode>) {
+        self.collect(logs);
+        let parent = self.open.last().copied();
+        let caller = parent.map(|parent| &self.frames[parent.frame]);
+        if let (Some(steps), true) = (&mut self.steps, caller.is_some_and(|caller| caller.replaced))
+        {
+            steps.called(&call);
+        }
+        let replaced =
+            self.setup.target.runs_in(&call, caller.map(|frame| &frame.call), self.setup.world);
+        let scope = parent.and_then(|parent| parent.scope);
+        let twin = match (&mut self.twins, parent) {
+            (None, _) => None,
+            (Some(_), None) => {
+                self.setup.deployed.and_then(|deployed| deployed.frames.first()).map(|_| 0)
+            }
+            (Some(twins), Some(_)) => scope.and_then(|scope| twins.claim(scope, &call)),
+        };
+        let outgoing = parent.is_some_and(|parent| parent.inside);
+        let library = outgoing && self.twins.is_some() && twin.is_none() && call.delegates();
+        if call.allowance == Allowance::Rest && parent.is_some_and(|parent| parent.read_gas) {
+            // The margin that it keeps back may itself come from the gas left.
+            call.allowance = Allowance::Amount(call.gas);
+        }
+
+        let base = self.pinned_to(twin).map_or(call.gas, |twin| twin.gas_given);
+        let gas_given = base
+            + match self.setup.gas {
+                Gas::Ample if replaced || parent.is_none() => AMPLE_GAS.min(self.spare),
+                Gas::Pinned { extra, .. } if replaced => extra,
+                _ => 0,
+            };
+        let code = self.setup.port.filter(|_| replaced).and_then(|port| port.code_for(&call));
+        self.open.push(Open {
+            frame: self.frames.len(),
+            scope: if library { scope } else { twin },
+            inside: replaced || library,
+            read_gas: false,
+        });
+        self.frames.push(Frame {
+            call,
+            depth: self.open.len() - 1,
+            replaced,
+            outgoing,
+            twin,
+            gas_given,
+            gas_used: 0,
+            end: End::Ok,
+            output: Bytes::new(),
+            stores: Vec::new(),
+            logs: Vec::new(),
+            gas_returned: 0,
+            after: 0,
+        });
+        self.resume_steps();
+        (gas_given, code)
+    }
+
+    fn exit(&mut self, result: &InterpreterResult, logs: &[Log]) -> u64 {
+        self.collect(logs);
+        let Some(open) = self.open.pop() else { return result.gas.remaining() };
+        let end = End::from(result.result);
+        let left = if end.is_exceptional() { 0 } else { result.gas.remaining() };
+        let frame = &self.frames[open.frame];
+        let gas_used = frame.gas_given.saturating_sub(left);
+        let gas_returned = match self.pinned_to(frame.twin) {
+            Some(twin) if frame.replaced => twin.gas_returned.min(frame.call.gas),
+            _ => frame.call.gas.saturating_sub(gas_used),
+        };
+        self.spare = self.spare.saturating_sub(gas_used.saturating_sub(frame.call.gas));
+
+        let after = self.frames.len();
+        let frame = &mut self.frames[open.frame];
+        (frame.gas_used, frame.gas_returned, frame.after) = (gas_used, gas_returned, after);
+        (frame.end, frame.output) = (end, result.output.clone());
+        self.resume_steps();
+        gas_returned
+    }
+
+    fn store(&mut self, slot: U256, value: U256) {
+        if let Some(frame) = self.inside() {
+            frame.stores.push((slot, value));
+        }
+    }
+
+    fn hash(&mut self, words: [U256; 2], hash: U256) {
+        if self.inside().is_some() {
+            self.preimages.insert(hash, words);
+        }
+    }
+
+    fn read_gas(&mut self, left: u64) -> u64 {
+        let Some(reader) = self.reader(Reading::Gas) else {
+            self.open.last_mut().into_iter().for_each(|open| open.read_gas = true);
+            return left;
+        };
+        self.reads.push((reader, left));
+        self.answers.get_mut(&reader).and_then(Vec::pop).unwrap_or(left)
+    }
+
+    fn read_code(&mut self, of: Address, read: CodeRead) -> Option<&Bytecode> {
+        let port = self.setup.port?.code_at(of).filter(|_| read == CodeRead::Content)?;
+        let Some(reader) = self.reader(Reading::Code) else { return Some(port) };
+        self.reads.push((reader, 0));
+        let masked =
+            matches!(self.setup.gas, Gas::Pinned { .. }) && !self.answers.contains_key(&reader);
+        (!masked).then_some(port)
+    }
+
+    fn wants_steps(&self) -> bool {
+        self.steps.is_some()
+            && self.open.last().is_some_and(|open| self.frames[open.frame].replaced)
+    }
+
+    fn step(&mut self, pc: usize, opcode: u8, cost: u64, next: usize) {
+        if let Some(steps) = &mut self.steps {
+            steps.step(pc, opcode, cost, next);
+        }
+    }
+}

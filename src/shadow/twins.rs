@@ -1,0 +1,47 @@
+//! Matching each call of a run, as it starts, with the same call in the deployed code's run.
+//! A port may add, drop or reorder calls, and move code into or out of a library.
+
+use super::trace::Frame;
+use crate::exec::Call;
+
+/// How many unmatched calls are searched, so that a run that has gone its own way stays linear.
+const LOOKAHEAD: usize = 64;
+
+pub(super) struct Twins<'a> {
+    frames: &'a [Frame],
+    taken: Vec<bool>,
+    /// For each frame, where the calls below it that may still be unmatched start.
+    cursors: Vec<usize>,
+}
+
+impl<'a> Twins<'a> {
+    pub(super) fn new(frames: &'a [Frame]) -> Self {
+        Self { frames, taken: vec![false; frames.len()], cursors: (1..=frames.len()).collect() }
+    }
+
+    /// Claims the call under the frame `scope` that is most like `call`.
+    pub(super) fn claim(&mut self, scope: usize, call: &Call) -> Option<usize> {
+        let end = self.frames[scope].after;
+        let cursor = &mut self.cursors[scope];
+        while *cursor < end && self.taken[*cursor] {
+            *cursor = self.frames[*cursor].after;
+        }
+        let start = *cursor;
+        let next = |&at: &usize| {
+            let inlined = !self.taken[at] && self.frames[at].call.delegates();
+            Some(if inlined { at + 1 } else { self.frames[at].after }).filter(|&next| next < end)
+        };
+        let open = std::iter::successors((start < end).then_some(start), next)
+            .filter(|&at| !self.taken[at])
+            .take(LOOKAHEAD);
+        let mut alike = open.filter(|&at| {
+            let other = &self.frames[at].call;
+            (other.to, other.delegates(), other.selector())
+                == (call.to, call.delegates(), call.selector())
+        });
+        let same = alike.clone().find(|&at| self.frames[at].call.input == call.input);
+        let twin = same.or_else(|| alike.next())?;
+        self.taken[twin] = true;
+        Some(twin)
+    }
+}

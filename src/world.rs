@@ -1,0 +1,205 @@
+//! The state that a transaction runs on. What a world does not hold is unknown, not zero.
+
+use std::fmt;
+
+use alloy_primitives::map::{AddressMap, B256Map, HashMap};
+use alloy_primitives::{Address, B256, Bytes, KECCAK256_EMPTY, U256};
+use revm::bytecode::Bytecode;
+
+use crate::error::Result;
+use crate::outcome::Outcome;
+
+/// Accounts, storage, code and block hashes, as far as they are known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct World {
+    /// Accounts that are known, the empty ones included.
+    pub accounts: AddressMap<Account>,
+    /// Code hashes of EIP-7702 targets of which only the code is known.
+    pub delegates: AddressMap<B256>,
+    /// Storage slots that are known, the zero ones included.
+    pub slots: HashMap<(Address, U256), U256>,
+    /// Code by its hash. A trace may give a hash without its code.
+    pub codes: B256Map<Bytecode>,
+    /// What `BLOCKHASH` answers.
+    pub block_hashes: HashMap<u64, B256>,
+}
+
+/// An account without its storage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Account {
+    /// In wei.
+    pub balance: U256,
+    /// Transactions sent or contracts created.
+    pub nonce: u64,
+    /// The hash of the empty string for an account without code.
+    pub code_hash: B256,
+}
+
+/// One word of an account. A code is stood for by its hash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Field {
+    /// One if the contract was deleted with all its storage.
+    Destroyed,
+    /// The balance.
+    Balance,
+    /// The nonce.
+    Nonce,
+    /// The code hash.
+    Code,
+    /// A storage slot.
+    Slot(U256),
+}
+
+/// The place of one word of state.
+pub type Key = (Address, Field);
+
+/// Something that a run read and its state did not hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Unknown {
+    /// An account's balance, nonce and code hash.
+    Account(Address),
+    /// The code with this hash.
+    Code(B256),
+    /// A storage slot.
+    Slot(Address, U256),
+    /// The hash of this block.
+    BlockHash(u64),
+}
+
+/// What the executor reads. `None` means unknown; an error means that the source failed.
+pub trait State {
+    /// An account, which is [`Account::EMPTY`] if it is known not to exist.
+    fn account(&self, address: Address) -> Result<Option<Account>>;
+    /// The code with this hash.
+    fn code(&self, hash: B256) -> Result<Option<Bytecode>>;
+    /// A storage slot.
+    fn slot(&self, address: Address, slot: U256) -> Result<Option<U256>>;
+    /// The hash of an earlier block.
+    fn block_hash(&self, number: u64) -> Result<Option<B256>>;
+}
+
+impl World {
+    /// An account, if it or at least its code is known.
+    pub fn get(&self, address: Address) -> Option<Account> {
+        self.accounts.get(&address).copied().or_else(|| {
+            let code_hash = *self.delegates.get(&address)?;
+            Some(Account { code_hash, ..Account::EMPTY })
+        })
+    }
+
+    /// One word, taking an absent account to be empty. `None` is an unknown slot.
+    pub fn word(&self, (address, field): Key) -> Option<U256> {
+        if let Field::Slot(slot) = field
+            && let Some(value) = self.slots.get(&(address, slot))
+        {
+            return Some(*value);
+        }
+        self.get(address).unwrap_or(Account::EMPTY).word(field)
+    }
+
+    /// Every account that has code, with the code's hash.
+    pub fn contracts(&self) -> impl Iterator<Item = (Address, B256)> {
+        let whole = self.accounts.iter().map(|(address, account)| (*address, account.code_hash));
+        let code_only = self.delegates.iter().map(|(address, hash)| (*address, *hash));
+        whole.chain(code_only).filter(|(_, hash)| *hash != KECCAK256_EMPTY)
+    }
+
+    /// The address that an EIP-7702 account delegates to.
+    pub fn delegation(&self, address: Address) -> Option<Address> {
+        self.codes.get(&self.get(address)?.code_hash)?.eip7702_address()
+    }
+
+    /// Makes the changes of a transaction.
+    pub fn apply(&mut self, outcome: &Outcome) {
+        for code in &outcome.codes {
+            self.add_code(code.clone());
+        }
+        for &(key, value) in &outcome.writes {
+            self.set(key, value);
+        }
+    }
+
+    /// Sets one word.
+    pub fn set(&mut self, (address, field): Key, value: U256) {
+        let mut account = self.get(address).unwrap_or(Account::EMPTY);
+        match field {
+            Field::Slot(slot) => {
+                self.slots.insert((address, slot), value);
+                return;
+            }
+            Field::Destroyed => {
+                let slots = self.slots.iter_mut().filter(|((owner, _), _)| *owner == address);
+                slots.for_each(|(_, value)| *value = U256::ZERO);
+            }
+            Field::Balance => account.balance = value,
+            Field::Nonce => account.nonce = value.saturating_to(),
+            Field::Code => account.code_hash = value.into(),
+        }
+        self.delegates.remove(&address);
+        self.accounts.insert(address, account);
+    }
+
+    /// Keeps a code and returns its hash.
+    pub fn add_code(&mut self, code: Bytecode) -> B256 {
+        let hash = code.hash_slow();
+        if !code.is_empty() {
+            self.codes.insert(hash, code);
+        }
+        hash
+    }
+}
+
+impl State for World {
+    fn account(&self, address: Address) -> Result<Option<Account>> {
+        Ok(self.get(address))
+    }
+
+    fn code(&self, hash: B256) -> Result<Option<Bytecode>> {
+        Ok(self.codes.get(&hash).cloned())
+    }
+
+    fn slot(&self, address: Address, slot: U256) -> Result<Option<U256>> {
+        Ok(self.word((address, Field::Slot(slot))))
+    }
+
+    fn block_hash(&self, number: u64) -> Result<Option<B256>> {
+        Ok(self.block_hashes.get(&number).copied())
+    }
+}
+
+impl Account {
+    /// An account that does not exist.
+    pub const EMPTY: Self = Self { balance: U256::ZERO, nonce: 0, code_hash: KECCAK256_EMPTY };
+
+    /// Whether it has code, a delegation included.
+    pub fn has_code(&self) -> bool {
+        self.code_hash != KECCAK256_EMPTY
+    }
+
+    /// One of its words. Slots are known only where no code can ever have run.
+    pub fn word(&self, field: Field) -> Option<U256> {
+        match field {
+            Field::Destroyed => Some(U256::ZERO),
+            Field::Balance => Some(self.balance),
+            Field::Nonce => Some(U256::from(self.nonce)),
+            Field::Code => Some(self.code_hash.into()),
+            Field::Slot(_) => (self.nonce == 0 && !self.has_code()).then_some(U256::ZERO),
+        }
+    }
+}
+
+impl fmt::Display for Unknown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Account(address) => write!(f, "account {address:#x}"),
+            Self::Code(hash) => write!(f, "the code with hash {hash}"),
+            Self::Slot(address, slot) => write!(f, "slot {slot:#x} of {address:#x}"),
+            Self::BlockHash(number) => write!(f, "the hash of block {number}"),
+        }
+    }
+}
+
+/// Prepares code for running. Old contracts may start like a delegation without being one.
+pub fn bytecode(bytes: Bytes) -> Bytecode {
+    Bytecode::new_eip7702_raw(bytes.clone()).unwrap_or_else(|_| Bytecode::new_legacy(bytes))
+}
