@@ -48,6 +48,28 @@ impl Abi {
         self.functions.get(&selector).map_or_else(|| selector.to_string(), Function::signature)
     }
 
+    /// The selector that a user means by a selector, a signature, a name, or `fallback`.
+    pub fn selector(&self, text: &str) -> crate::Result<Option<Selector>> {
+        let text = text.trim();
+        let named = self.functions.values().filter(|function| function.name == text).collect_vec();
+        let refuse = |cause: String| crate::Error::Config(format!("`{text}` {cause}"));
+        match (text.parse(), &named[..]) {
+            (Ok(selector), []) => Ok(Some(selector)),
+            (_, [function]) => Ok(Some(function.selector())),
+            (_, []) if text.trim_matches(['(', ')']) == "fallback" => Ok(None),
+            (_, []) => match Function::parse(text) {
+                Ok(function) if text.contains('(') => Ok(Some(function.selector())),
+                _ => Err(refuse(
+                    "is not a selector, a signature or a function of the port's ABI".into(),
+                )),
+            },
+            _ => Err(refuse(format!(
+                "is one of {}",
+                named.iter().map(|function| function.signature()).join(", ")
+            ))),
+        }
+    }
+
     /// Calldata, such as `transfer(0x…, 5)`.
     pub fn call(&self, input: &[u8]) -> String {
         let decoded = input.split_first_chunk().and_then(|(selector, data)| {

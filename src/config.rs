@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::Deserialize;
 
+use crate::backfill::Backfill;
 use crate::error::{At, Error, Result};
 use crate::files;
 use crate::port::{PortSpec, PortTable, Target};
@@ -19,8 +21,8 @@ const MAX_MANIFEST_BYTES: u64 = 16 << 20;
 /// What a run is to check.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    /// The folder of the manifest.
-    pub base: PathBuf,
+    /// The folder that new recordings go to.
+    pub record_to: PathBuf,
     /// Recordings, or folders of them.
     pub fixtures: Vec<PathBuf>,
     /// Whether having no recordings at all is ignored in place of failing.
@@ -29,10 +31,15 @@ pub struct Config {
     pub rules: Rules,
     /// The ports, by name.
     pub ports: Vec<PortSpec>,
+    /// Where to write coverage by line.
+    pub lcov: Option<PathBuf>,
+    /// Where state outside the recordings comes from.
+    pub backfill: Arc<Backfill>,
 }
 
 /// Settings from the command line or the environment.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
+#[expect(missing_debug_implementations, reason = "the URL may hold a key")]
 pub struct Options {
     /// What relative paths in these options start from.
     pub root: PathBuf,
@@ -48,6 +55,10 @@ pub struct Options {
     pub replaces: Option<String>,
     /// The port's code.
     pub runtime: Option<PathBuf>,
+    /// A file for the port's coverage by line, or a folder for that of each port.
+    pub lcov: Option<PathBuf>,
+    /// A node.
+    pub rpc_url: Option<String>,
     /// Other manifests, whose ports are checked too.
     pub imports: Vec<PathBuf>,
 }
@@ -66,11 +77,12 @@ struct Manifest {
 }
 
 impl Options {
-    /// Fills in from `SHADOWTEST_<OPTION>` whatever has not been set.
+    /// Fills in from `SHADOWTEST_<OPTION>` and `ETH_RPC_URL` whatever has not been set.
     pub fn or_from_env(mut self) -> Self {
         let variable =
             |name| std::env::var_os(format!("SHADOWTEST_{name}")).filter(|value| !value.is_empty());
         self.config = self.config.or(variable("CONFIG").map(Into::into));
+        self.lcov = self.lcov.or(variable("LCOV").map(Into::into));
         self.runtime = self.runtime.or(variable("RUNTIME").map(Into::into));
         self.replaces =
             self.replaces.or(variable("REPLACES").map(|value| value.to_string_lossy().into()));
@@ -78,70 +90,104 @@ impl Options {
             self.more_fixtures
                 .extend(std::env::split_paths(&paths).filter(|path| path != Path::new("")));
         }
+        self.rpc_url =
+            self.rpc_url.or(std::env::var("ETH_RPC_URL").ok()).filter(|url| !url.is_empty());
         self
+    }
+
+    /// A manifest that was not asked for by name need not exist.
+    fn manifest(&self) -> Result<(Manifest, PathBuf)> {
+        let path =
+            self.config.as_ref().map_or(self.home.join(MANIFEST), |path| self.root.join(path));
+        Ok((
+            if self.config.is_some() || path.exists() { read(&path)? } else { Manifest::default() },
+            path,
+        ))
     }
 }
 
 impl Config {
     /// Reads the manifest, if there is one, and applies the options.
     pub fn load(options: &Options) -> Result<Self> {
-        let chosen = options.config.as_ref().map(|path| options.root.join(path));
-        let path = chosen.clone().unwrap_or_else(|| options.home.join(MANIFEST));
-        let manifest =
-            if chosen.is_some() || path.exists() { read(&path)? } else { Manifest::default() };
-        let base = path.parent().unwrap_or(&options.home).to_owned();
+        let (mut manifest, path) = options.manifest()?;
+        let ports = ports(options, std::mem::take(&mut manifest.port), &path)?;
+        Ok(Self { ports, ..Self::new(options, manifest, &path) })
+    }
 
-        let mut tables = manifest
-            .port
-            .into_iter()
-            .map(|(name, table)| (name, table, base.clone()))
-            .collect_vec();
-        for import in &options.imports {
-            let base = files::folder_of(import);
-            tables.extend(
-                read(import)?.port.into_iter().map(|(name, table)| (name, table, base.into())),
-            );
-        }
-        if let Some(name) = tables.iter().map(|(name, ..)| name).duplicates().next() {
-            return Err(Error::Config(format!("two manifests have a port named `{name}`")));
-        }
-        let target =
-            options.replaces.as_ref().map(|text| Target::parse(text, &options.root)).transpose()?;
-        let runtime = options.runtime.as_ref().map(|path| options.root.join(path));
-        if (target.is_some() || runtime.is_some()) && tables.len() != 1 {
-            if !tables.is_empty() && (target.is_none() || runtime.is_none()) {
-                return Err(Error::Config(format!(
-                    "{} has several ports, so give both --replaces and --runtime, or neither",
-                    path.display()
-                )));
-            }
-            tables = vec![("port".into(), PortTable::default(), base.clone())];
-        }
-        let ports = tables
-            .into_iter()
-            .map(|(name, table, base)| table.spec(&name, &base, target, runtime.as_deref()));
+    /// The same for commands that need no port, and so work while one is unfinished.
+    pub fn load_without_ports(options: &Options) -> Result<Self> {
+        let (manifest, path) = options.manifest()?;
+        Ok(Self::new(options, manifest, &path))
+    }
 
+    /// The port with this name, or else the only one.
+    pub fn port(&self, name: Option<&str>) -> Result<&PortSpec> {
+        let named = self.ports.iter().filter(|port| name.is_none_or(|name| port.name == name));
+        named.exactly_one().map_err(|_| {
+            Error::Config(match self.ports.iter().map(|port| &port.name).join(", ") {
+                names if names.is_empty() => {
+                    format!("no port: describe one in {MANIFEST}, or give --replaces and --runtime")
+                }
+                names => format!("choose a port with --port: {names}"),
+            })
+        })
+    }
+
+    fn new(options: &Options, manifest: Manifest, path: &Path) -> Self {
+        let base = path.parent().unwrap_or(&options.home);
+        let listed = manifest.fixtures.iter().map(|path| base.join(path));
+        let record_to =
+            listed.clone().find(|path| !path.is_file()).unwrap_or(base.join("fixtures"));
+        let listed = listed.filter(|path| {
+            options.fixtures.is_empty() && (!manifest.fixtures_optional || path.exists())
+        });
         let given = options
             .fixtures
             .iter()
             .chain(&options.more_fixtures)
             .map(|path| options.root.join(path));
-        let listed = manifest
-            .fixtures
-            .iter()
-            .filter(|_| options.fixtures.is_empty())
-            .map(|path| base.join(path));
-        // A folder that is yet to be filled is no mistake if there are others.
-        let expected = manifest.fixtures_optional;
-        let fixtures = listed.filter(|path| !expected || path.exists()).chain(given).collect();
-        Ok(Self {
-            fixtures,
+        Self {
+            record_to,
+            fixtures: listed.chain(given).collect(),
             fixtures_optional: manifest.fixtures_optional,
+            ports: Vec::new(),
+            lcov: options.lcov.as_ref().map(|path| options.root.join(path)),
+            backfill: Arc::new(Backfill::new(options.rpc_url.as_deref(), &manifest.chain)),
             rules: manifest.chain,
-            ports: ports.collect::<Result<_>>()?,
-            base,
-        })
+        }
     }
+}
+
+fn ports(
+    options: &Options,
+    own: BTreeMap<String, PortTable>,
+    path: &Path,
+) -> Result<Vec<PortSpec>> {
+    let base = path.parent().unwrap_or(&options.home);
+    let mut tables = own.into_iter().map(|(name, table)| (name, table, base)).collect_vec();
+    for import in &options.imports {
+        let base = files::folder_of(import);
+        tables.extend(read(import)?.port.into_iter().map(|(name, table)| (name, table, base)));
+    }
+    if let Some(name) = tables.iter().map(|(name, ..)| name).duplicates().next() {
+        return Err(Error::Config(format!("two manifests have a port named `{name}`")));
+    }
+    let target =
+        options.replaces.as_ref().map(|text| Target::parse(text, &options.root)).transpose()?;
+    let runtime = options.runtime.as_ref().map(|path| options.root.join(path));
+    if (target.is_some() || runtime.is_some()) && tables.len() != 1 {
+        if !tables.is_empty() && (target.is_none() || runtime.is_none()) {
+            return Err(Error::Config(format!(
+                "{} has several ports, so give both --replaces and --runtime, or neither",
+                path.display()
+            )));
+        }
+        tables = vec![("port".into(), PortTable::default(), base)];
+    }
+    tables
+        .into_iter()
+        .map(|(name, table, base)| table.spec(&name, base, target, runtime.as_deref()))
+        .collect()
 }
 
 fn read(path: &Path) -> Result<Manifest> {

@@ -31,6 +31,9 @@ pub enum Error {
     /// A port could not be built, constructed or migrated to.
     #[error("{0}")]
     Port(String),
+    /// A node failed, or its answers cannot be right.
+    #[error("{0}")]
+    Node(String),
     /// The EVM refused the transaction before running it.
     #[error("the transaction is invalid on this state: {0}")]
     Rejected(String),

@@ -35,7 +35,7 @@ pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 /// Writes a file so that readers, and a kill at any moment, see all of it or none.
-pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     let folder = create_parent(path)?;
     let mut scratch = scratch().make_in(folder, |path| File::create_new(path)).io_at(folder)?;
     scratch.write_all(bytes).io_at(path)?;

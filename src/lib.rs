@@ -15,25 +15,39 @@
 //! ```
 
 mod abi;
+mod backfill;
+mod chain;
+pub mod code;
 mod config;
+mod coverage;
 mod error;
 mod exec;
 mod files;
+#[cfg(feature = "init")]
+pub mod init;
+#[cfg(feature = "node")]
+pub mod node;
 mod outcome;
 pub mod port;
 pub mod recording;
 mod replay;
 pub mod report;
 mod rules;
+#[cfg(feature = "server")]
+pub mod serve;
 pub mod shadow;
 mod world;
 
 pub use {alloy_primitives as primitives, revm};
 
 pub use self::abi::Abi;
+pub use self::backfill::Backfill;
+pub use self::chain::{ChainFault, Chained, chain};
 pub use self::config::{Config, MANIFEST, Options};
+pub use self::coverage::{Coverage, Covered, Ratio};
 pub use self::error::{Error, Result};
 pub use self::exec::{Allowance, Call, CallKind, Run, execute};
+pub use self::files::write as write_file;
 pub use self::outcome::{Difference, Outcome, Sides};
 pub use self::replay::{Mismatch, replay};
 pub use self::rules::Rules;

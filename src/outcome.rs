@@ -104,7 +104,7 @@ impl Outcome {
 
     /// Puts writes and codes in the one order that makes equal outcomes compare equal.
     pub(crate) fn sort(&mut self) {
-        self.writes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        self.writes.sort_unstable_by_key(|write| write.0);
         self.codes.sort_unstable();
         self.codes.dedup();
     }

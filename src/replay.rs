@@ -28,6 +28,17 @@ pub fn replay(case: &Case) -> Result<Option<Mismatch>> {
 }
 
 impl Mismatch {
+    /// The state that a node could supply to get further.
+    pub fn lacks(&self) -> Vec<Unknown> {
+        match self {
+            Self::Lacks(unknown) => unknown.clone(),
+            Self::LacksDelegates(targets) => {
+                targets.iter().copied().map(Unknown::Account).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
     /// Judges a faithful run. Traces leave out empty accounts, so the accounts that it found
     /// absent are taken for empty, which a match then bears out.
     pub(crate) fn of(case: &Case, run: &Run) -> Option<Self> {

@@ -13,9 +13,6 @@ use serde::Deserialize;
 use crate::error::{Error, Result, ensure};
 use crate::recording::Block;
 
-/// The chain ids of anvil, Hardhat and `geth --dev`.
-const DEVELOPMENT_CHAINS: [u64; 2] = [31337, 1337];
-
 const BLOB_SCHEDULE: [(Fork, BlobParams); 5] = [
     (Fork::Bpo2, BlobParams::bpo2()),
     (Fork::Bpo1, BlobParams::bpo1()),
@@ -53,7 +50,7 @@ impl Rules {
         let started = |(_, start): &(Fork, ForkCondition)| {
             start.active_at_timestamp_or_number(header.timestamp, header.number)
         };
-        let development = DEVELOPMENT_CHAINS.contains(&chain);
+        let development = block.is_from_development_node();
         let fork = match schedule.into_iter().rfind(started) {
             Some((fork, _)) => fork,
             None if development => newest_fork_with_fields_of(header),

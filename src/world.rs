@@ -1,6 +1,7 @@
 //! The state that a transaction runs on. What a world does not hold is unknown, not zero.
 
 use std::fmt;
+use std::hash::{BuildHasher, Hash};
 
 use alloy_primitives::map::{AddressMap, B256Map, HashMap};
 use alloy_primitives::{Address, B256, Bytes, KECCAK256_EMPTY, U256};
@@ -104,9 +105,44 @@ impl World {
         whole.chain(code_only).filter(|(_, hash)| *hash != KECCAK256_EMPTY)
     }
 
-    /// The address that an EIP-7702 account delegates to.
-    pub fn delegation(&self, address: Address) -> Option<Address> {
-        self.codes.get(&self.get(address)?.code_hash)?.eip7702_address()
+    /// A word that it holds outright, and does not merely imply.
+    pub fn stated(&self, (address, field): Key) -> Option<U256> {
+        match field {
+            Field::Slot(slot) => self.slots.get(&(address, slot)).copied(),
+            _ => self.accounts.get(&address)?.word(field),
+        }
+    }
+
+    /// Every word that it holds outright.
+    pub fn words(&self) -> impl Iterator<Item = (Key, U256)> {
+        let accounts = self.accounts.iter().flat_map(|(&address, account)| {
+            [Field::Balance, Field::Nonce, Field::Code]
+                .into_iter()
+                .filter_map(move |field| Some(((address, field), account.word(field)?)))
+        });
+        accounts.chain(
+            self.slots
+                .iter()
+                .map(|(&(address, slot), &value)| ((address, Field::Slot(slot)), value)),
+        )
+    }
+
+    /// Takes from `other` whatever it does not know yet.
+    pub fn fill(&mut self, other: &Self) {
+        fn fill<K: Copy + Eq + Hash, V: Clone, S: BuildHasher>(
+            map: &mut HashMap<K, V, S>,
+            from: &HashMap<K, V, S>,
+        ) {
+            for (key, value) in from {
+                map.entry(*key).or_insert_with(|| value.clone());
+            }
+        }
+        fill(&mut self.accounts, &other.accounts);
+        fill(&mut self.delegates, &other.delegates);
+        fill(&mut self.slots, &other.slots);
+        fill(&mut self.codes, &other.codes);
+        fill(&mut self.block_hashes, &other.block_hashes);
+        self.delegates.retain(|address, _| !self.accounts.contains_key(address));
     }
 
     /// Makes the changes of a transaction.

@@ -1,15 +1,27 @@
 //! The `shadowtest` command: argument parsing over the library and the harness.
 
+mod fetch;
+mod inspect;
 mod options;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use shadowtest::init::Init;
+use shadowtest::recording::{Focus, Library};
 use shadowtest::report::count;
+use shadowtest::serve::Server;
+use shadowtest::{Config, Options};
 use shadowtest_harness::{Arguments, Harness};
 
+use self::fetch::FetchArgs;
+use self::inspect::{GasArgs, TraceArgs};
 use self::options::Selection;
+
+const NEXT_STEPS: &str = "See that shadowtest.toml describes your port, then:
+  shadowtest fetch blocks latest 100 --touching ADDRESS --rpc-url URL
+  cargo test --test shadow";
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -29,8 +41,46 @@ enum Command {
     Test {
         #[command(flatten)]
         selection: Selection,
+        /// Write the port's coverage by line to this file, or each port's to this folder
+        #[arg(long, value_name = "PATH")]
+        lcov: Option<PathBuf>,
         #[command(flatten, next_help_heading = "Trials")]
         arguments: Arguments,
+    },
+    /// Show both call trees of one transaction, and where they part
+    Trace(TraceArgs),
+    /// Compare the gas of the port and the deployed code, by function or by opcode
+    Gas(GasArgs),
+    /// Set a folder, a Foundry project or a crate up to check a port; nothing is overwritten
+    Init {
+        /// The folder [default: this one]
+        folder: Option<PathBuf>,
+        /// An address, or a code hash or file of code, meaning every account that runs it
+        #[arg(long, value_name = "X")]
+        replaces: Option<String>,
+        /// The port: hex, raw bytes, a compiler's artifact, or a .sol or .vy file to build
+        #[arg(long, value_name = "FILE")]
+        runtime: Option<PathBuf>,
+        /// The port's contract, in a Foundry project that has several
+        #[arg(long, value_name = "NAME", conflicts_with = "runtime")]
+        contract: Option<String>,
+        /// The harness crate's folder or git URL [default: the source of this command]
+        #[arg(long, value_name = "PATH|URL")]
+        harness: Option<String>,
+    },
+    /// Record transactions, blocks or code from a node
+    Fetch(FetchArgs),
+    /// Answer JSON-RPC on loopback from recordings, as a node would
+    Serve {
+        /// A recording or a folder of them, in place of the manifest's; repeatable
+        #[arg(long, value_name = "PATH")]
+        fixtures: Vec<PathBuf>,
+        /// The manifest [default: shadowtest.toml]
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+        /// The port to listen on, or 0 for any that is free
+        #[arg(long, default_value_t = 8545)]
+        port: u16,
     },
     /// Convert recordings to packs, which are small enough to commit
     Pack {
@@ -50,8 +100,32 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> shadowtest::Result<ExitCode> {
     match command {
-        Command::Test { selection, arguments } => {
-            return Ok(Harness::with(selection.options(), selection.rerun()).run_with(&arguments));
+        Command::Test { selection, lcov, arguments } => {
+            let options = Options { lcov, ..selection.options() }.or_from_env();
+            return Ok(Harness::with(options, selection.rerun()).run_with(&arguments));
+        }
+        Command::Init { folder, replaces, runtime, contract, harness } => {
+            let beside = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("harness");
+            let harness = harness.or(beside.exists().then(|| beside.display().to_string()));
+            let init =
+                Init { folder: folder.unwrap_or_default(), replaces, runtime, contract, harness };
+            for (path, change) in init.run()? {
+                println!("{:>9} {}", format!("{change:?}").to_lowercase(), path.display());
+            }
+            println!("\n{NEXT_STEPS}");
+        }
+        Command::Trace(trace) => return trace.run(),
+        Command::Gas(gas) => return gas.run(),
+        Command::Fetch(fetch) => return fetch.run(),
+        Command::Serve { fixtures, config, port } => {
+            let config = Config::load_without_ports(
+                &Options { fixtures, config, ..Options::default() }.or_from_env(),
+            )?;
+            let library = Library::open(&config.fixtures, &config.rules, &Focus::All);
+            library.unreadable.iter().for_each(|file| eprintln!("warning: {}", file.error));
+            let server = Server::start(&library, port)?;
+            println!("serving {} recordings at {}", count(library.recordings.len()), server.url());
+            server.wait();
         }
         Command::Pack { source, dest } => {
             let packed = shadowtest::recording::pack(&source, &dest)?;

@@ -20,6 +20,9 @@ pub(crate) struct Selection {
     /// The port's runtime code: hex, raw bytes or a compiler's artifact
     #[arg(long, value_name = "FILE")]
     runtime: Option<PathBuf>,
+    /// A node, for state that a recording lacks [default: ETH_RPC_URL]
+    #[arg(long, value_name = "URL")]
+    rpc_url: Option<String>,
 }
 
 impl Selection {
@@ -29,6 +32,7 @@ impl Selection {
             fixtures: self.fixtures.clone(),
             replaces: self.replaces.clone(),
             runtime: self.runtime.clone(),
+            rpc_url: self.rpc_url.clone(),
             ..Options::default()
         };
         options.or_from_env()

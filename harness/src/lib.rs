@@ -26,7 +26,7 @@ use self::plan::Plan;
 pub use self::rerun::Rerun;
 
 /// The trials of one crate or one command line.
-#[derive(Debug)]
+#[expect(missing_debug_implementations, reason = "its options may hold a key")]
 pub struct Harness {
     options: Options,
     rerun: Rerun,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use shadowtest::recording::{Focus, Library, Stored};
-use shadowtest::{Abi, Config, replay, report};
+use shadowtest::{Abi, Backfill, Config, Mismatch, chain, replay, report};
 
 use crate::Rerun;
 use crate::shadows::Shadows;
@@ -79,12 +79,17 @@ fn gather(config: &Config, focus: &Focus) -> (Checks, Vec<Arc<Shadows>>) {
             Some(name) => format!("replay::{}", files.of(stored.source(), Some(name))),
             None => format!("replay::{}", transaction_name(stored, position)),
         };
-        let stored = stored.clone();
-        checks.add(name, Box::new(move || replays(&stored, position)));
+        let (stored, backfill) = (stored.clone(), config.backfill.clone());
+        checks.add(name, Box::new(move || replays(&stored, position, &backfill)));
+    }
+    for stored in library.recordings.iter().filter(|stored| stored.is_whole()) {
+        let (name, stored, backfill) =
+            (format!("chain::{}", stored.number()), stored.clone(), config.backfill.clone());
+        checks.add(name, Box::new(move || chains(&stored, &backfill)));
     }
 
     let ports: Vec<_> =
-        config.ports.iter().map(|spec| Arc::new(Shadows::new(spec, &library))).collect();
+        config.ports.iter().map(|spec| Arc::new(Shadows::new(spec, &library, config))).collect();
     for port in &ports {
         for (at, (stored, position)) in port.transactions().enumerate() {
             let name = format!("shadow::{}::{}", port.name(), transaction_name(stored, position));
@@ -92,7 +97,8 @@ fn gather(config: &Config, focus: &Focus) -> (Checks, Vec<Arc<Shadows>>) {
             checks.add(name, Box::new(move || port.verdict(at)));
         }
     }
-    for port in ports.iter().cloned() {
+    for port in &ports {
+        let port = port.clone();
         let cause = (library.recordings.is_empty() && library.unreadable.is_empty())
             .then_some(NO_RECORDINGS);
         checks.add(format!("summary::{}", port.name()), Box::new(move || port.summarise(cause)));
@@ -111,12 +117,28 @@ fn gather(config: &Config, focus: &Focus) -> (Checks, Vec<Arc<Shadows>>) {
     (checks, ports)
 }
 
-fn replays(stored: &Stored, position: usize) -> Result<(), String> {
-    let case = stored.case(position).map_err(|error| error.to_string())?;
-    match replay(&case).map_err(|error| format!("{}: {error}", case.source.display()))? {
+fn replays(stored: &Stored, position: usize, backfill: &Backfill) -> Result<(), String> {
+    let mut case = stored.case(position).map_err(|error| error.to_string())?;
+    let mismatch = backfill.complete(stored, &mut case, |case| {
+        let mismatch = replay(case)?;
+        let lacks = mismatch.as_ref().map(Mismatch::lacks).unwrap_or_default();
+        Ok((mismatch, lacks))
+    });
+    match mismatch.map_err(|error| format!("{}: {error}", case.source.display()))? {
         None => Ok(()),
         Some(mismatch) => Err(report::mismatch(&case, &mismatch, &Abi::default())),
     }
+}
+
+fn chains(stored: &Stored, backfill: &Backfill) -> Result<(), String> {
+    let chained = chain(stored, backfill).map_err(|error| error.to_string())?;
+    if chained.withdrawals_unchecked {
+        eprintln!(
+            "note: the node lacks the state to check the withdrawals of block {}",
+            stored.number()
+        );
+    }
+    if chained.faults.is_empty() { Ok(()) } else { Err(report::chain_faults(&chained.faults)) }
 }
 
 /// A listed trial can only be flagged as ignored, while one that runs can say why.
@@ -138,7 +160,7 @@ fn focus_of(name: &str) -> Focus {
     let parts: Vec<_> = name.split("::").collect();
     match parts[..] {
         ["replay", file] => Focus::File(file.rsplit('/').next().unwrap_or(file).into()),
-        ["replay", block, _, _] | ["shadow", _, block, _, _] => {
+        ["chain", block] | ["replay", block, _, _] | ["shadow", _, block, _, _] => {
             block.parse().map_or(Focus::All, Focus::Block)
         }
         _ => Focus::All,

@@ -1,43 +1,56 @@
 //! The shadow trials of one port. Each transaction runs once, for its own trial or for the summary.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
-use shadowtest::port::{Port, PortSpec};
+use shadowtest::port::{PortSpec, SourceMap};
 use shadowtest::recording::{Library, Stored};
-use shadowtest::report;
-use shadowtest::shadow::{Summary, shadow};
+use shadowtest::shadow::Survey;
+use shadowtest::{Backfill, Config, Coverage, Error, report};
 
 pub(crate) struct Shadows {
     spec: PortSpec,
-    port: OnceLock<Result<Port, String>>,
+    backfill: Arc<Backfill>,
+    survey: OnceLock<Result<Survey, String>>,
+    load_reported: AtomicBool,
     transactions: Vec<Shadowed>,
     unreadable: usize,
-    summary: Mutex<Summary>,
+    lcov: Option<PathBuf>,
     summary_text: OnceLock<String>,
 }
 
 struct Shadowed {
     stored: Arc<Stored>,
     position: usize,
+    /// Whether an earlier recording has the same transaction.
+    repeat: bool,
     verdict: OnceLock<Result<(), String>>,
 }
 
 impl Shadows {
-    pub(crate) fn new(spec: &PortSpec, library: &Library) -> Self {
-        let loading =
-            library.transactions().filter(|(stored, at)| spec.target.is_loaded_by(stored, *at));
-        let transactions = loading.map(|(stored, position)| Shadowed {
+    pub(crate) fn new(spec: &PortSpec, library: &Library, config: &Config) -> Self {
+        let mut seen = HashSet::new();
+        let transactions = spec.target.transactions(library).map(|(stored, position)| Shadowed {
             stored: stored.clone(),
             position,
+            repeat: !seen.insert(stored.listed()[position].hash),
             verdict: OnceLock::new(),
+        });
+        let lcov = config.lcov.as_ref().map(|path| match path.extension() {
+            Some(_) if config.ports.len() == 1 && !path.is_dir() => path.clone(),
+            _ => path.join(format!("{}.lcov", spec.name)),
         });
         Self {
             spec: spec.clone(),
-            port: OnceLock::new(),
+            backfill: config.backfill.clone(),
+            survey: OnceLock::new(),
+            load_reported: AtomicBool::new(false),
             transactions: transactions.collect(),
             unreadable: library.unreadable.len(),
-            summary: Mutex::default(),
+            lcov,
             summary_text: OnceLock::new(),
         }
     }
@@ -51,26 +64,23 @@ impl Shadows {
     }
 
     pub(crate) fn verdict(&self, at: usize) -> Result<(), String> {
-        let port = self.port()?;
-        let Shadowed { stored, position, verdict } = &self.transactions[at];
+        let survey = self.survey()?;
+        let Shadowed { stored, position, repeat, verdict } = &self.transactions[at];
         let judge = || {
-            let shadowed = stored.case(*position).and_then(|case| Ok((shadow(&case, port)?, case)));
-            self.summary
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .add(shadowed.as_ref().ok().map(|(shadow, _)| shadow));
-            let (shadow, case) = shadowed.map_err(|error| error.to_string())?;
-            report::failure(&case, &shadow, port).map_or(Ok(()), Err)
+            let shadow = if *repeat { Survey::shadow_again } else { Survey::shadow };
+            let (case, shadow) =
+                shadow(survey, stored, *position).map_err(|error| error.to_string())?;
+            report::failure(&case, &shadow, &survey.port).map_or(Ok(()), Err)
         };
         verdict.get_or_init(judge).clone()
     }
 
     /// Runs whatever has not run in this process, and fails if the port never did.
     pub(crate) fn summarise(&self, cause: Option<&str>) -> Result<(), String> {
-        let port = self.port()?;
+        let survey = self.survey()?;
         (0..self.transactions.len()).into_par_iter().for_each(|at| _ = self.verdict(at));
-        let summary = self.summary.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut text = summary.text(port);
+        let summary = survey.summary();
+        let mut text = report::summary(&summary, &survey.port);
         if self.unreadable > 0 {
             text += &format!(
                 "  warning: {} recordings could not be read; see the replay:: trials\n",
@@ -78,18 +88,18 @@ impl Shadows {
             );
         }
         let _ = self.summary_text.set(text);
-        if summary.ran > 0 {
-            return Ok(());
+        match (summary.ran, cause, summary.unchecked()) {
+            (1.., ..) => {
+                self.write_lcov(survey, &summary.coverage.actual).map_err(|error| error.to_string())
+            }
+            (_, Some(cause), _) => Err(format!("nothing was checked: {cause}")),
+            (_, _, 1..) => Err("nothing was checked: the shadow:: trials say why".into()),
+            _ => Err(format!(
+                "nothing was checked: no recorded transaction runs {}. Check what the port \
+                 replaces, or record some that do with `shadowtest fetch blocks --touching`",
+                self.spec.target
+            )),
         }
-        let target = port.target;
-        Err(match (cause, summary.unchecked()) {
-            (Some(cause), _) => format!("nothing was checked: {cause}"),
-            (_, 1..) => "nothing was checked: the shadow:: trials say why".into(),
-            _ => format!(
-                "nothing was checked: no recorded transaction runs {target}. Check what the port \
-                 replaces, or record some that do with `shadowtest fetch blocks --touching`"
-            ),
-        })
     }
 
     /// There once the summary's trial has run.
@@ -97,8 +107,24 @@ impl Shadows {
         self.summary_text.get().map(String::as_str)
     }
 
-    fn port(&self) -> Result<&Port, String> {
-        let port = self.port.get_or_init(|| self.spec.load().map_err(|error| error.to_string()));
-        port.as_ref().map_err(Clone::clone)
+    fn write_lcov(&self, survey: &Survey, coverage: &Coverage) -> shadowtest::Result<()> {
+        let (Some(path), artifact) = (&self.lcov, &survey.port.artifact) else { return Ok(()) };
+        let map = SourceMap::new(artifact)?;
+        if map.is_empty() {
+            return Err(Error::Config(
+                "lcov needs a source map and its sources, and the port has none".into(),
+            ));
+        }
+        shadowtest::write_file(path, coverage.lcov(&artifact.runtime, &map).as_bytes())
+    }
+
+    fn survey(&self) -> Result<&Survey, String> {
+        let load = || self.spec.load().map(|port| Survey::new(port, self.backfill.clone()));
+        let survey = self.survey.get_or_init(|| load().map_err(|error| error.to_string()));
+        // A compiler's report is long, and every trial of the port fails on it.
+        survey.as_ref().map_err(|report| match self.load_reported.swap(true, Ordering::Relaxed) {
+            true => report.lines().next().unwrap_or_default().trim_end_matches(':').into(),
+            false => report.clone(),
+        })
     }
 }

@@ -22,7 +22,10 @@ impl<'a> Db<'a> {
 
     fn or_note<T: Default>(&mut self, value: Option<T>, unknown: Unknown) -> T {
         value.unwrap_or_else(|| {
-            self.unknown.push(unknown);
+            // revm remembers all that it has read but block hashes.
+            if !matches!(unknown, Unknown::BlockHash(_)) || !self.unknown.contains(&unknown) {
+                self.unknown.push(unknown);
+            }
             T::default()
         })
     }

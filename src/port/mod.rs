@@ -5,6 +5,7 @@ mod artifact;
 mod build;
 mod call;
 mod placement;
+mod source_map;
 mod target;
 
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ pub use self::artifact::Artifact;
 pub use self::build::Build;
 pub use self::call::CallSpec;
 pub(crate) use self::placement::{Placement, Unplaced};
+pub use self::source_map::{Location, SourceFile, SourceMap};
 pub use self::target::Target;
 use crate::abi::Abi;
 use crate::error::{Error, Result};

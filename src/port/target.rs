@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use alloy_primitives::{Address, B256};
 
 use super::Artifact;
 use crate::error::{Error, Result};
 use crate::exec::{Call, CallKind};
-use crate::recording::Stored;
+use crate::recording::{Library, Stored};
 use crate::world::World;
 
 /// What a port replaces.
@@ -49,10 +50,12 @@ impl Target {
         }
     }
 
-    /// Whether the transaction at `position` loads a matching account. One that only looks at its
-    /// code counts, since a port changes that too.
-    pub fn is_loaded_by(&self, stored: &Stored, position: usize) -> bool {
-        stored.contracts(position).any(|(address, hash)| self.matches(address, hash))
+    /// The transactions that load a matching account. One that only looks at its code counts,
+    /// since a port changes that too.
+    pub fn transactions(self, library: &Library) -> impl Iterator<Item = (&Arc<Stored>, usize)> {
+        library.transactions().filter(move |(stored, position)| {
+            stored.contracts(*position).any(|(address, hash)| self.matches(address, hash))
+        })
     }
 
     /// Whether `call` runs the replaced code. `world` is the state before the transaction, so a

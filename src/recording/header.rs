@@ -12,6 +12,11 @@ use crate::error::ensure;
 use crate::outcome::Outcome;
 
 impl Block {
+    /// By the chain ids of anvil, Hardhat and `geth --dev`.
+    pub(crate) fn is_from_development_node(&self) -> bool {
+        [31337, 1337].contains(&self.chain_id)
+    }
+
     pub(super) fn predates_receipt_status(&self) -> bool {
         self.chain_id == 1 && self.header.number < MAINNET_BYZANTIUM_BLOCK
     }
@@ -26,8 +31,11 @@ impl Block {
         let envelopes: Vec<_> = transactions.iter().map(|tx| &tx.envelope).collect();
         let (stated, actual) =
             (self.header.transactions_root, calculate_transaction_root(&envelopes));
+        // anvil hashes blobs into this root, and no recording keeps them.
+        let uncheckable =
+            self.is_from_development_node() && envelopes.iter().any(|tx| tx.is_eip4844());
         ensure!(
-            stated == actual,
+            stated == actual || uncheckable,
             "transactions: their root is {actual}, but the header's transactionsRoot is {stated}"
         );
         let actual = calculate_withdrawals_root(&self.withdrawals);

@@ -177,8 +177,12 @@ impl Stored {
     /// Decodes the transaction at `position` of [`Self::listed`].
     pub fn case(&self, position: usize) -> Result<Case> {
         let (block, recorded) = self.pack.transaction(self.entry, &self.catalog, position)?;
-        let env = self.env.get_or_init(|| self.rules.env(&block).map(Arc::new)).clone()?;
-        Ok(Case::new(self.source.clone(), block, env, recorded))
+        Ok(Case::new(self.source.clone(), block, self.env()?, recorded))
+    }
+
+    /// Its block's rules.
+    pub fn env(&self) -> Result<Arc<EvmEnv>> {
+        self.env.get_or_init(|| Ok(Arc::new(self.rules.env(&*self.block()?)?))).clone()
     }
 
     /// Decodes all of it.

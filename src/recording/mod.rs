@@ -3,15 +3,17 @@
 mod cache;
 mod case;
 mod header;
-mod json;
+pub(crate) mod json;
 mod library;
 mod pack;
 mod source;
 
 use std::collections::BTreeMap;
 
+use alloy_consensus::crypto::secp256k1::recover_signer;
 use alloy_consensus::{EthereumTxEnvelope, Header, Transaction as _, TxEip4844};
 use alloy_eips::eip4895::Withdrawal;
+use alloy_eips::eip7702::SignedAuthorization;
 use alloy_primitives::{Address, B256};
 use revm::bytecode::Bytecode;
 
@@ -20,6 +22,8 @@ pub(crate) use self::json::parse;
 pub use self::library::{Focus, Library, Stored, Unreadable};
 pub use self::pack::{Listed, PackWriter, Packed, pack};
 pub use self::source::Source;
+#[cfg(feature = "node")]
+pub(crate) use self::{json::brief, source::named_blocks};
 use crate::outcome::Outcome;
 use crate::world::World;
 
@@ -82,6 +86,13 @@ pub struct Transaction {
 }
 
 impl Transaction {
+    /// Who signed each of its EIP-7702 authorisations that has a valid signature.
+    pub(crate) fn authorisations(&self) -> impl Iterator<Item = (Address, &SignedAuthorization)> {
+        self.envelope.authorization_list().unwrap_or_default().iter().filter_map(|signed| {
+            Some((recover_signer(&signed.signature().ok()?, signed.signature_hash()).ok()?, signed))
+        })
+    }
+
     /// The EIP-7702 targets that it could run and whose code its state does not hold.
     pub(crate) fn absent_delegates(&self) -> Vec<Address> {
         let authorised = self.envelope.authorization_list().unwrap_or_default();

@@ -89,7 +89,7 @@ pub(super) fn file_name(path: &Path) -> String {
 /// The blocks that a name such as `19426587`, `19426587.pack` or `100-199.pack` promises.
 pub(crate) fn named_blocks(path: &Path) -> Option<RangeInclusive<u64>> {
     let name = path.file_name()?.to_str()?;
-    let span = name.strip_suffix(".pack").unwrap_or(name);
+    let span = if name.ends_with(".pack") { name.split('.').next()? } else { name };
     let (first, last) = span.split_once('-').unwrap_or((span, span));
     Some(first.parse().ok()?..=last.parse().ok()?)
 }

@@ -2,11 +2,13 @@
 
 use std::fmt::{self, Write};
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::abi::Abi;
 use crate::exec::Call;
-use crate::shadow::{Alignment, End, Frame, Reader, Reading, Row};
+use crate::recording::Case;
+use crate::shadow::{Alignment, End, Fault, Frame, Judged, Pass, Reader, Reading, Row};
 
 /// How much of a call's data fits on a line of a tree.
 const LINE_DATA: usize = 140;
@@ -34,13 +36,23 @@ pub(super) fn parting(alignment: &Alignment<'_>, abi: &Abi) -> String {
 }
 
 /// Both call trees, aligned, with `>` at the call at which they part.
-pub fn trace_text(alignment: &Alignment<'_>, abi: &Abi) -> String {
+pub fn trace_text(case: &Case, judged: &Judged, alignment: &Alignment<'_>, abi: &Abi) -> String {
+    let (block, tx) = (case.block.header.number, &case.recorded);
     let rows = alignment.rows.iter().enumerate();
-    rows.map(|(position, sides)| row(sides, alignment.parting == Some(position), abi)).collect()
+    let rows: String = rows
+        .map(|(position, sides)| row(sides, alignment.parting == Some(position), abi))
+        .collect();
+    let parting = if alignment.parting.is_some() { "> where they part" } else { "no call differs" };
+    format!(
+        "{block}::{}::{}: {}\n(- deployed, + port, {parting})\n\n{rows}",
+        tx.index,
+        tx.hash,
+        verdict(judged)
+    )
 }
 
 /// Both call trees, aligned. A call that one run lacks is `null` on that side.
-pub fn trace_json(alignment: &Alignment<'_>) -> Value {
+pub fn trace_json(case: &Case, judged: &Judged, alignment: &Alignment<'_>) -> Value {
     let frame = |frame: &Frame| {
         let call = &frame.call;
         json!({
@@ -62,7 +74,31 @@ pub fn trace_json(alignment: &Alignment<'_>) -> Value {
         .rows
         .iter()
         .map(|row| json!({ "deployed": row.expected.map(frame), "port": row.actual.map(frame) }));
-    json!({ "parting": alignment.parting, "calls": rows.collect::<Vec<_>>() })
+    json!({
+        "block": case.block.header.number,
+        "index": case.recorded.index,
+        "hash": case.recorded.hash,
+        "passed": judged.verdict.is_ok(),
+        "verdict": verdict(judged),
+        "parting": alignment.parting,
+        "calls": rows.collect::<Vec<_>>(),
+    })
+}
+
+pub(super) fn verdict(judged: &Judged) -> String {
+    match &judged.verdict {
+        Ok(Pass::Identical) if judged.accepted.is_empty() => "identical".into(),
+        Ok(Pass::Identical) => "identical but for accepted differences".into(),
+        Ok(Pass::Settled(readers)) => format!("settled, since {}", readers.iter().join(" and ")),
+        Ok(Pass::Rescued) => "rescued: only the deployed code runs out of gas".into(),
+        Err(Fault::Differs(_)) => "different".into(),
+        Err(Fault::DependsOnGas(_)) => "different: the port depends on the gas that it gets".into(),
+        Err(Fault::OutOfGas(_)) => "different: a call newly runs out of gas".into(),
+        Err(Fault::Allowance(..)) => "different: a callee gets another gas allowance".into(),
+        Err(Fault::RevertsOnCheck(readers)) => {
+            format!("different: it now reverts, since {}", readers.iter().join(" and "))
+        }
+    }
 }
 
 fn row(row: &Row<'_>, marked: bool, abi: &Abi) -> String {

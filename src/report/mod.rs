@@ -2,6 +2,7 @@
 
 mod calls;
 mod diff;
+mod totals;
 
 use std::fmt::Write;
 
@@ -10,8 +11,10 @@ use itertools::Itertools;
 
 pub use self::calls::{trace_json, trace_text};
 use self::diff::{Diff, pair};
+pub use self::totals::{gas, opcode_gas, summary};
 use crate::abi::Abi;
-use crate::outcome::Sides;
+use crate::chain::ChainFault;
+use crate::outcome::{Difference, Sides};
 use crate::port::Port;
 use crate::recording::Case;
 use crate::replay::Mismatch;
@@ -66,6 +69,47 @@ pub fn mismatch(case: &Case, mismatch: &Mismatch, abi: &Abi) -> String {
             )
         }
     }
+}
+
+/// Why a block failed as a whole.
+pub fn chain_faults(faults: &[ChainFault]) -> String {
+    let abi = Abi::default();
+    let at = |case: &Case| format!("transaction {} ({})", case.recorded.index, case.recorded.hash);
+    let explain = |fault: &ChainFault| match fault {
+        ChainFault::Transaction(case, cause) => {
+            format!("{}: {}", at(case), mismatch(case, cause, &abi))
+        }
+        ChainFault::Discontinuity(case, words) => {
+            let differences = words
+                .iter()
+                .map(|(key, sides)| Difference::State(*key, sides.map(|value| Some(*value))));
+            let preimages = HashMap::default();
+            let diff = Diff {
+                abi: &abi,
+                pre: &case.recorded.pre,
+                preimages: Sides::new(&preimages, &preimages),
+            };
+            format!(
+                "{}: its prestate in {} is not what the block had left (- prestate, + left):\n{}",
+                at(case),
+                case.source.display(),
+                diff.of(&differences.collect_vec()).trim_end()
+            )
+        }
+        ChainFault::Header(cause) => format!("the replay does not give the header: {cause}"),
+        ChainFault::Withdrawal(address, sides) => format!(
+            "after withdrawals the node has another balance (- node, + replay):\n{}",
+            pair(&format!("balance of {address:#x}"), sides.map(ToString::to_string)).trim_end()
+        ),
+    };
+    let mut reports = faults.iter().take(LONGEST_LIST).map(explain).collect_vec();
+    reports.extend(
+        faults
+            .get(LONGEST_LIST..)
+            .filter(|rest| !rest.is_empty())
+            .map(|rest| format!("and {} more", rest.len())),
+    );
+    reports.join("\n\n")
 }
 
 /// Why a shadow failed, or `None` if it passed.
@@ -131,7 +175,7 @@ fn fault(case: &Case, judged: &Judged, fault: &Fault, port: &Port) -> String {
                 .join("")
         ),
     };
-    let _ = write!(text, "{}", calls::parting(&Alignment::of(judged), &port.abi));
+    let _ = write!(text, "{}", calls::parting(&Alignment::new(runs, judged), &port.abi));
     text.trim_end().into()
 }
 

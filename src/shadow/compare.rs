@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::{Address, Log};
-use itertools::Itertools;
 
 use super::trace::Trace;
 use super::tracer::Setup;
@@ -75,19 +74,10 @@ impl Findings {
             }
         }
 
-        // What the faithful run found absent is known to be empty.
-        let empty: BTreeSet<_> = deployed.run.unknown.iter().collect();
-        let unknown =
-            port.unknown().chain(placement.unknown.iter().copied()).filter(
-                |unknown| match *unknown {
-                    _ if empty.contains(unknown) => false,
-                    Unknown::Slot(address, slot) => {
-                        !accepted(&|accept| covers_slot(accept, address, slot))
-                    }
-                    _ => true,
-                },
-            );
-        let unknown = unknown.unique().collect();
+        let unknown = guessed(placement, deployed, port).into_iter().filter(|unknown| {
+            !matches!(*unknown, Unknown::Slot(address, slot) if accepted(&|accept| covers_slot(accept, address, slot)))
+        });
+        let unknown = unknown.collect();
         (Self { differences, calls, unknown }, used)
     }
 
@@ -95,6 +85,14 @@ impl Findings {
     pub fn is_empty(&self) -> bool {
         self.differences.is_empty() && self.calls.is_empty() && self.unknown.is_empty()
     }
+}
+
+/// What the port took for empty without knowing. What the faithful run found absent is empty.
+pub(super) fn guessed(placement: &Placement, deployed: &Trace, port: &Trace) -> BTreeSet<Unknown> {
+    let mut unknown: BTreeSet<_> =
+        port.unknown().chain(placement.unknown.iter().copied()).collect();
+    deployed.run.unknown.iter().for_each(|empty| _ = unknown.remove(empty));
+    unknown
 }
 
 /// The port's outcome with what its migration wrote, since that too differs from the chain.

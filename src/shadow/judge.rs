@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::compare::Findings;
+use super::compare::{Findings, guessed};
 use super::trace::{End, Frame, Reader, Reading, Trace};
 use super::tracer::{AMPLE_GAS, Gas, Setup, Steps};
 use super::{Judged, Pass};
@@ -48,8 +48,10 @@ impl Judge<'_> {
         let port = self.with_port(&deployed, self.setup.gas).run_with(steps)?;
         let (findings, accepted) = self.findings(&deployed, &port);
         let starved = newly_starved(&deployed, &port);
+        let guessed = guessed(self.placement, &deployed, &port);
         let runs = Sides::new(deployed, port);
-        let mut judged = Judged { verdict: Ok(Pass::Identical), runs, experiment: None, accepted };
+        let mut judged =
+            Judged { verdict: Ok(Pass::Identical), runs, experiment: None, accepted, guessed };
         if findings.is_empty() && starved.is_none() {
             let fault = self.changed_allowance(&judged.runs.expected, &judged.runs.actual)?;
             judged.verdict = fault.map_or(Ok(Pass::Identical), Err);
@@ -62,6 +64,7 @@ impl Judge<'_> {
     fn settle(&self, judged: &mut Judged, seen: Findings, starved: Option<usize>) -> Result<()> {
         let Sides { expected: deployed, actual: port } = &judged.runs;
         let pinned = self.with_port(deployed, PINNED).run()?;
+        judged.guessed.extend(guessed(self.placement, deployed, &pinned));
         let dearer = pinned.pairs(deployed).any(|(_, frame, twin)| costs_more(frame, twin));
         let allowance = self.changed_allowance(deployed, &pinned)?;
         if let (None, Some(position), true) = (&allowance, starved, dearer) {

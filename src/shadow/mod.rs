@@ -1,9 +1,11 @@
 //! A real transaction with a port in place of the deployed code.
 
 mod compare;
+mod gas;
 mod judge;
 mod parting;
 mod summary;
+mod survey;
 mod trace;
 pub(crate) mod tracer;
 mod twins;
@@ -11,10 +13,12 @@ mod twins;
 use std::collections::BTreeSet;
 
 pub use self::compare::Findings;
+pub use self::gas::{FunctionGas, GasProfile, Headroom, OpcodeGas};
 pub use self::judge::Fault;
 pub(crate) use self::judge::Judge;
 pub use self::parting::{Alignment, Row};
 pub use self::summary::Summary;
+pub use self::survey::Survey;
 pub use self::trace::{End, Frame, Reader, Reading, Trace};
 use self::tracer::{Gas, Setup, Steps};
 use crate::error::Result;
@@ -47,6 +51,8 @@ pub struct Judged {
     pub experiment: Option<Sides<Trace>>,
     /// The positions, among the port's accepted differences, of those that were needed.
     pub accepted: BTreeSet<usize>,
+    /// What the port's runs took for empty without knowing.
+    pub guessed: BTreeSet<Unknown>,
 }
 
 /// The ways to pass.
@@ -96,6 +102,16 @@ pub(crate) fn shadow_with(
 }
 
 impl Shadow {
+    /// The state that a node could supply for a verdict, or for a surer one.
+    pub fn lacks(&self) -> Vec<Unknown> {
+        match self {
+            Self::Unreplayable(mismatch) => mismatch.lacks(),
+            Self::Unprepared(unknown) => unknown.clone(),
+            Self::Judged(judged) if judged.verdict == Ok(Pass::Rescued) => Vec::new(),
+            Self::Judged(judged) => judged.guessed.iter().copied().collect(),
+        }
+    }
+
     /// Whether the port passes.
     pub fn passed(&self) -> bool {
         matches!(self, Self::Judged(judged) if judged.verdict.is_ok())

@@ -21,8 +21,8 @@ pub struct Alignment<'a> {
 pub type Row<'a> = Sides<Option<&'a Frame>>;
 
 impl<'a> Alignment<'a> {
-    /// Aligns two runs, and marks the first call that is made or ends differently.
-    pub fn new(runs: &'a Sides<Trace>) -> Self {
+    /// Aligns `runs`, which are the real ones of `judged` or its experiment's.
+    pub fn new(runs: &'a Sides<Trace>, judged: &Judged) -> Self {
         let Sides { expected: deployed, actual: port } = runs;
         let mut alone = vec![true; deployed.frames.len()];
         port.frames.iter().filter_map(|frame| frame.twin).for_each(|twin| alone[twin] = false);
@@ -37,40 +37,40 @@ impl<'a> Alignment<'a> {
         }
         rows.extend(dropped.map(only_deployed));
         let mut alignment = Self { rows, parting: None };
-        alignment.parting =
-            alignment.first(starts_differently, |row| both(row, |a, b| !a.ends_like(b)));
+        alignment.parting = alignment.blamed(runs, judged).or_else(|| {
+            alignment.first(starts_differently, |row| both(row, |a, b| !a.ends_like(b)))
+        });
         alignment
     }
 
-    /// Aligns the runs that a verdict rests on, and marks the call that is to blame for a fault.
-    pub fn of(judged: &'a Judged) -> Self {
-        let runs = judged.decisive();
-        let mut alignment = Self::new(runs);
+    /// The call that a fault is about, or else the first that leads to a difference.
+    fn blamed(&self, runs: &Sides<Trace>, judged: &Judged) -> Option<usize> {
         let is_at = |row: &Row<'_>, position: usize| {
-            row.actual.is_some_and(|frame| std::ptr::eq(frame, &runs.actual.frames[position]))
+            let faulty = &judged.decisive().actual.frames[position];
+            row.actual.is_some_and(|frame| {
+                std::ptr::eq(frame, faulty) || (frame.twin.is_some() && frame.twin == faulty.twin)
+            })
         };
-        let blamed = match &judged.verdict {
+        let (calls, differences) = match &judged.verdict {
             Err(Fault::OutOfGas(position) | Fault::Allowance(position, _)) => {
-                alignment.rows.iter().position(|row| is_at(row, *position))
+                return self.rows.iter().position(|row| is_at(row, *position));
             }
-            Err(Fault::Differs(findings) | Fault::DependsOnGas(findings)) => {
-                // A view call more or less is rarely the cause.
-                let writes = |row: &Row<'_>| row.frame().call.kind != CallKind::StaticCall;
-                alignment.first(
-                    |row| writes(row) && starts_differently(row),
-                    |row| {
-                        findings.calls.iter().any(|&position| is_at(row, position))
-                            || findings
-                                .differences
-                                .iter()
-                                .any(|difference| both(row, |a, b| causes(a, b, difference)))
-                    },
-                )
+            Err(Fault::Differs(found) | Fault::DependsOnGas(found)) => {
+                (&found.calls[..], found.differences.clone())
             }
-            _ => None,
+            _ => (&[][..], runs.expected.run.outcome.differences(&runs.actual.run.outcome)),
         };
-        alignment.parting = blamed.or(alignment.parting);
-        alignment
+        // A view call more or less is rarely the cause.
+        let writes = |row: &Row<'_>| row.frame().call.kind != CallKind::StaticCall;
+        self.first(
+            |row| writes(row) && starts_differently(row),
+            |row| {
+                calls.iter().any(|&position| is_at(row, position))
+                    || differences
+                        .iter()
+                        .any(|difference| both(row, |a, b| causes(a, b, difference)))
+            },
+        )
     }
 
     /// The row that is first in time to differ as it starts or as it ends.
@@ -116,6 +116,7 @@ fn starts_differently(row: &Row<'_>) -> bool {
 /// Whether two frames themselves wrote or logged what a difference is about differently.
 fn causes(deployed: &Frame, port: &Frame, difference: &Difference) -> bool {
     match difference {
+        Difference::Status(_) => !deployed.ends_like(port),
         Difference::Logs(_) => deployed.logs != port.logs,
         Difference::State((address, Field::Slot(slot)), _) => {
             let last = |frame: &Frame| {

@@ -42,9 +42,9 @@ pub struct Frame {
     pub end: End,
     /// What it returned or reverted with.
     pub output: Bytes,
-    /// The writes that it made itself, if it is replaced.
+    /// The writes that it made itself.
     pub stores: Vec<(U256, U256)>,
-    /// The logs that it made itself, if it is replaced.
+    /// The logs that it made itself.
     pub logs: Vec<Log>,
     /// The gas that its caller got back.
     pub(crate) gas_returned: u64,

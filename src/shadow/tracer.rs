@@ -120,10 +120,8 @@ struct Open {
 }
 
 impl Tracer<'_> {
-    /// The running frame, if it is the replaced code or part of it.
-    fn inside(&mut self) -> Option<&mut Frame> {
-        let open = self.open.last().filter(|open| open.inside)?;
-        Some(&mut self.frames[open.frame])
+    fn running(&mut self) -> Option<&mut Frame> {
+        Some(&mut self.frames[self.open.last()?.frame])
     }
 
     /// The running frame as a reader, unless it is the replaced code.
@@ -139,7 +137,7 @@ impl Tracer<'_> {
 
     fn collect(&mut self, logs: &[Log]) {
         let new = logs.get(std::mem::replace(&mut self.logs_seen, logs.len())..);
-        if let Some(frame) = self.inside() {
+        if let Some(frame) = self.running() {
             frame.logs.extend_from_slice(new.unwrap_or_default());
         }
     }
@@ -234,13 +232,13 @@ impl Observer for Tracer<'_> {
     }
 
     fn store(&mut self, slot: U256, value: U256) {
-        if let Some(frame) = self.inside() {
+        if let Some(frame) = self.running() {
             frame.stores.push((slot, value));
         }
     }
 
     fn hash(&mut self, words: [U256; 2], hash: U256) {
-        if self.inside().is_some() {
+        if self.open.last().is_some_and(|open| open.inside) {
             self.preimages.insert(hash, words);
         }
     }

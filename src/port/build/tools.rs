@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 use walkdir::WalkDir;
 
 use super::{Build, Tool};
+use crate::code::Program;
 use crate::error::ensure;
 use crate::files;
 use crate::port::artifact::{Artifact, MAX_BYTES};
+use crate::world::bytecode;
 
 type Built = Result<(Value, Vec<PathBuf>), String>;
 
@@ -58,7 +60,7 @@ impl Build {
         settings["outputSelection"] = json!({ &name: { &contract: wanted } });
         let described = self.interface.as_ref().unwrap_or(&contract);
         if *described != contract {
-            settings["outputSelection"][&name][described] = json!(["abi"]);
+            settings["outputSelection"]["*"][described] = json!(["abi"]);
         }
         let input = json!({
             "language": "Solidity",
@@ -82,8 +84,10 @@ impl Build {
         ensure!(errors.is_empty(), "solc reports:\n{}", errors.trim_end());
         let compiled = &output["contracts"][&name][&contract];
         ensure!(compiled.is_object(), "{name} has no contract `{contract}`");
-        let abi = &output["contracts"][&name][described]["abi"];
-        ensure!(abi.is_array(), "{name} has no interface `{described}`");
+        let files = output["contracts"].as_object().into_iter().flatten();
+        let abi = files.filter_map(|(_, contracts)| contracts.get(described)?.get("abi")).next();
+        let abi =
+            abi.ok_or_else(|| format!("{name} and its imports have no interface `{described}`"))?;
         let metadata: Value =
             serde_json::from_str(compiled["metadata"].as_str().unwrap_or("{}")).map_err(text)?;
         let artifact = json!({
@@ -104,6 +108,13 @@ impl Build {
             return Err(format!("vyper printed something unexpected:\n{printed}"));
         };
         let parse = |line| serde_json::from_str::<Value>(line).map_err(text);
+        // Vyper's map has solc's format, but an entry for every byte.
+        let map = parse(map)?;
+        let by_byte =
+            map["pc_pos_map_compressed"].as_str().unwrap_or_default().split(';').collect_vec();
+        let program = Program::new(&bytecode(runtime.parse().map_err(text)?));
+        let by_instruction =
+            program.instructions.iter().filter_map(|at| by_byte.get(at.pc)).join(";");
         let bundle = compile("solc_json")?;
         let bundle = parse(&bundle)?;
         let artifact = json!({
@@ -111,7 +122,7 @@ impl Build {
             "bytecode": creation,
             "deployedBytecode": {
                 "object": runtime,
-                "sourceMap": parse(map)?["pc_pos_map_compressed"],
+                "sourceMap": by_instruction,
                 "immutableReferences": parse(layout)?["code_layout"],
             },
             "compiler": format!("vyper {}", bundle["compiler_version"].as_str().unwrap_or_default()),
@@ -252,8 +263,12 @@ impl Build {
 /// Returns what the command printed. No shell is involved.
 fn run(command: &mut Command) -> Result<String, String> {
     let program = Path::new(command.get_program()).display().to_string();
+    // Not a pipe, since solcjs exits before it has written more than one holds.
+    let printed = tempfile::NamedTempFile::new().map_err(text)?;
+    command.stdout(printed.reopen().map_err(text)?);
     let output = command.output().map_err(|cause| format!("cannot run {program}: {cause}"))?;
-    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|printed| files::text(printed));
+    let printed = files::read(printed.path(), MAX_BYTES).map_err(text)?;
+    let [stdout, stderr] = [&printed, &output.stderr].map(|printed| files::text(printed));
     ensure!(
         output.status.success(),
         "{program} ended with {}:\n{}",

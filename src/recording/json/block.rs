@@ -132,10 +132,10 @@ pub(crate) fn transaction(fields: &Object, block: &Block) -> Result<Transaction,
     };
 
     let BesideTx { hash, from: sender, .. } = beside;
-    let encoded = envelope.encoded_2718();
     // anvil hashes an impersonated transaction together with its sender.
-    let impersonated = || keccak256([&encoded[..], &sender[..]].concat()) == hash;
-    let actual = keccak256(&encoded);
+    let impersonated =
+        || keccak256([alloy_rlp::encode(&envelope), sender.to_vec()].concat()) == hash;
+    let actual = keccak256(envelope.encoded_2718());
     ensure!(
         actual == hash || impersonated(),
         "hash: the transaction hashes to {actual}, not to {hash}"

@@ -3,6 +3,8 @@
 mod block;
 mod parse;
 mod trace;
+#[cfg(any(feature = "node", feature = "server"))]
+mod write;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,6 +13,8 @@ use alloy_primitives::{Address, B256, Bytes, U64, U128};
 use serde::Deserialize;
 
 pub(crate) use self::block::{BlockJson, Object, ReceiptJson};
+#[cfg(feature = "node")]
+pub(crate) use self::parse::brief;
 pub(crate) use self::parse::{Response, parse};
 pub(crate) use self::trace::{Accounts, Codes, DiffJson, Traced};
 use super::source::file_name;
@@ -124,7 +128,8 @@ impl Extras {
                 number.checked_add(1) != Some(header.number) || hash == header.parent_hash,
                 "blockHashes.{number}: {hash} is not the header's parentHash"
             );
-            if header.number.saturating_sub(256) <= number && number < header.number {
+            // The header has the parent's, and BLOCKHASH reaches no further back than 256.
+            if (2..=256).contains(&header.number.saturating_sub(number)) {
                 block.block_hashes.insert(number, hash);
             }
         }

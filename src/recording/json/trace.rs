@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 
-use alloy_consensus::Transaction as _;
 use alloy_primitives::map::{AddressMap, HashMap};
 use alloy_primitives::{Address, B256, KECCAK256_EMPTY, U64, U256, hex};
 use revm::bytecode::Bytecode;
@@ -166,13 +165,7 @@ impl DiffJson<'_> {
 /// The authorities whose last valid authorisation names the zero address (EIP-7702).
 fn cleared_delegations(tx: &Transaction, chain_id: u64) -> Vec<Address> {
     let mut applied = AddressMap::<(u64, Address)>::default();
-    for authorisation in tx.envelope.authorization_list().unwrap_or_default() {
-        let Ok(signature) = authorisation.signature() else { continue };
-        let hash = authorisation.signature_hash();
-        let Ok(authority) = alloy_consensus::crypto::secp256k1::recover_signer(&signature, hash)
-        else {
-            continue;
-        };
+    for (authority, authorisation) in tx.authorisations() {
         let first = tx.pre.get(authority).map_or(0, |account| account.nonce);
         let first = first.saturating_add((authority == tx.sender).into());
         let nonce = applied.get(&authority).map_or(first, |(nonce, _)| *nonce);

@@ -21,7 +21,7 @@ use crate::recording::{Recording, Transaction};
 use crate::world::{Field, Key};
 
 /// Larger chunks of code compress better, and slow down a trial that needs one code of each.
-const CHUNK_BYTES: usize = 128 << 10;
+const CHUNK_BYTES: usize = 320 << 10;
 
 /// Gathers recordings into one pack.
 #[derive(Debug)]
@@ -43,7 +43,7 @@ struct Cataloguer {
 impl PackWriter {
     /// For packs that are kept.
     pub fn small() -> Self {
-        Self { level: 15, ..Self::quick() }
+        Self { level: 17, ..Self::quick() }
     }
 
     /// For the cache.

@@ -1,0 +1,125 @@
+//! `shadowtest trace` and `shadowtest gas`.
+
+use std::process::ExitCode;
+
+use clap::Args;
+use shadowtest::primitives::B256;
+use shadowtest::recording::{Focus, Library};
+use shadowtest::shadow::{Alignment, Shadow, Survey};
+use shadowtest::{Config, Error, Result, report};
+
+use crate::options::Selection;
+
+/// One port with its recordings.
+#[derive(Args)]
+pub(crate) struct OnePort {
+    #[command(flatten)]
+    selection: Selection,
+    /// The port, if the manifest has several
+    #[arg(long, value_name = "NAME")]
+    port: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct TraceArgs {
+    /// Its hash, its BLOCK::INDEX, or the name of its trial
+    transaction: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    port: OnePort,
+}
+
+#[derive(Args)]
+pub(crate) struct GasArgs {
+    /// Show one function by opcode: its selector, name or signature, or `fallback`
+    #[arg(long, value_name = "FUNCTION")]
+    selector: Option<String>,
+    #[command(flatten)]
+    port: OnePort,
+}
+
+impl OnePort {
+    fn open(&self) -> Result<(Survey, Library)> {
+        let config = Config::load(&self.selection.options())?;
+        let survey =
+            Survey::new(config.port(self.port.as_deref())?.load()?, config.backfill.clone());
+        let library = Library::open(&config.fixtures, &config.rules, &Focus::All);
+        library.unreadable.iter().for_each(|file| eprintln!("warning: {}", file.error));
+        Ok((survey, library))
+    }
+}
+
+impl TraceArgs {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let (survey, library) = self.port.open()?;
+        let wanted = self.transaction.trim().to_lowercase();
+        let hash = wanted.rsplit("::").next().and_then(|last| last.parse::<B256>().ok());
+        let found = library.transactions().find(|(stored, at)| {
+            let listed = &stored.listed()[*at];
+            hash.map_or_else(
+                || format!("{}::{}", stored.number(), listed.index) == wanted,
+                |hash| hash == listed.hash,
+            )
+        });
+        let (stored, position) = found.ok_or_else(|| {
+            Error::Config(format!("no recording has the transaction `{wanted}`; record it with `shadowtest fetch tx HASH`"))
+        })?;
+        let (case, shadow) = survey.shadow(stored, position)?;
+        let Shadow::Judged(judged) = &shadow else {
+            return Err(Error::Config(
+                report::failure(&case, &shadow, &survey.port).unwrap_or_default(),
+            ));
+        };
+        let alignment = Alignment::new(&judged.runs, judged);
+        if self.json {
+            println!("{:#}", report::trace_json(&case, judged, &alignment));
+        } else {
+            print!("{}", report::trace_text(&case, judged, &alignment, &survey.port.abi));
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl GasArgs {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let (survey, library) = self.port.open()?;
+        survey.shadow_all(&library);
+        let (summary, port) = (survey.summary().clone(), &survey.port);
+        if summary.gas.functions.is_empty() {
+            return Err(Error::Config(format!(
+                "no recorded transaction runs the same with both codes, so there is nothing to compare:\n{}",
+                report::summary(&summary, port)
+            )));
+        }
+        match self.selector {
+            None => print!("{}", report::gas(&summary.gas, port)),
+            Some(function) => {
+                let selector = port.abi.selector(&function)?;
+                let never = || {
+                    Error::Config(format!(
+                        "no recorded transaction calls {}",
+                        port.abi.function_name(selector)
+                    ))
+                };
+                let calls = summary.gas.functions.get(&selector).ok_or_else(never)?.calls;
+                print!(
+                    "{}",
+                    report::opcode_gas(
+                        &survey.opcode_gas(&library, selector),
+                        selector,
+                        calls,
+                        port
+                    )
+                );
+            }
+        }
+        println!(
+            "\nCalls are from the {} of {} transactions that are identical.",
+            report::count(summary.identical),
+            report::count(summary.transactions)
+        );
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,173 @@
+//! What ran of a code, which is what a pass is worth.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Write};
+
+use alloy_primitives::Selector;
+use revm::bytecode::Bytecode;
+use revm::bytecode::opcode::JUMPI;
+use serde::Serialize;
+
+use crate::code::Program;
+use crate::port::SourceMap;
+
+const RAN: u8 = 1;
+const JUMPED: u8 = 2;
+const FELL_THROUGH: u8 = 4;
+
+/// The instructions, branches and functions that ran, of one code or of several.
+#[derive(Clone, Debug, Default)]
+pub struct Coverage {
+    /// Each code, with flags by offset. A proxy has had several implementations, and no more.
+    codes: Vec<(Bytecode, Vec<u8>)>,
+    current: usize,
+    called: BTreeSet<Selector>,
+}
+
+/// Coverage in figures.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Covered {
+    /// Of the instructions that can be reached.
+    pub instructions: Ratio,
+    /// Of the two ways out of each conditional jump.
+    pub branches: Ratio,
+    /// The functions that were never called.
+    pub never_ran: BTreeSet<Selector>,
+}
+
+/// A part of a whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Ratio {
+    /// How many count.
+    pub part: usize,
+    /// How many there are.
+    pub whole: usize,
+}
+
+impl Coverage {
+    /// The steps that follow are of this code, in a call with this selector.
+    pub(crate) fn enter(&mut self, code: &Bytecode, selector: Option<Selector>) {
+        self.called.extend(selector);
+        let same = |known: &Bytecode| {
+            std::ptr::eq(known.bytecode_ptr(), code.bytecode_ptr()) || known == code
+        };
+        self.current = self.codes.iter().position(|(known, _)| same(known)).unwrap_or_else(|| {
+            self.codes.push((code.clone(), vec![0; code.len()]));
+            self.codes.len() - 1
+        });
+    }
+
+    /// The instruction at `pc` ran, and execution goes on at `next`.
+    pub(crate) fn step(&mut self, pc: usize, opcode: u8, next: usize) {
+        let branch = match opcode {
+            JUMPI if next == pc + 1 => FELL_THROUGH,
+            JUMPI => JUMPED,
+            _ => 0,
+        };
+        if let Some(flags) = self.codes[self.current].1.get_mut(pc) {
+            *flags |= RAN | branch;
+        }
+    }
+
+    /// Adds what ran in `other`.
+    pub fn merge(&mut self, other: &Self) {
+        for (code, theirs) in &other.codes {
+            self.enter(code, None);
+            self.codes[self.current]
+                .1
+                .iter_mut()
+                .zip(theirs)
+                .for_each(|(ours, theirs)| *ours |= theirs);
+        }
+        self.called.extend(&other.called);
+    }
+
+    /// The figures. Functions are those of each code's dispatcher, and any that are `declared`.
+    pub fn figures(&self, declared: impl IntoIterator<Item = Selector>) -> Covered {
+        let mut covered =
+            Covered { never_ran: declared.into_iter().collect(), ..Covered::default() };
+        for (code, flags) in &self.codes {
+            let program = Program::new(code);
+            covered.never_ran.extend(program.selectors());
+            for instruction in &program.instructions {
+                let flags = flags[instruction.pc];
+                if instruction.reachable || flags != 0 {
+                    covered.instructions.count(flags & RAN != 0);
+                    for way in
+                        [JUMPED, FELL_THROUGH].into_iter().filter(|_| instruction.opcode == JUMPI)
+                    {
+                        covered.branches.count(flags & way != 0);
+                    }
+                }
+            }
+        }
+        covered.never_ran.retain(|selector| !self.called.contains(selector));
+        covered
+    }
+
+    /// The coverage of `code` by line, in lcov's format. A count is one or zero.
+    pub fn lcov(&self, code: &Bytecode, map: &SourceMap<'_>) -> String {
+        #[derive(Default)]
+        struct Line {
+            ran: bool,
+            branches: Vec<u8>,
+        }
+        let flags = self.codes.iter().find(|(known, _)| known == code).map(|(_, flags)| flags);
+        let mut files = BTreeMap::<_, BTreeMap<_, Line>>::new();
+        for (position, instruction) in Program::new(code).instructions.iter().enumerate() {
+            let Some(location) = map.locate(position).filter(|_| instruction.reachable) else {
+                continue;
+            };
+            let flags = flags.map_or(0, |flags| flags[instruction.pc]);
+            let line =
+                files.entry(location.file.path).or_default().entry(location.line).or_default();
+            line.ran |= flags & RAN != 0;
+            line.branches.extend((instruction.opcode == JUMPI).then_some(flags));
+        }
+
+        let mut text = String::new();
+        for (path, lines) in files {
+            let (mut ran, mut taken) = (Ratio::default(), Ratio::default());
+            let _ = writeln!(text, "TN:\nSF:{}", path.display());
+            for (number, line) in lines {
+                ran.count(line.ran);
+                let _ = writeln!(text, "DA:{number},{}", u8::from(line.ran));
+                for (block, flags) in line.branches.into_iter().enumerate() {
+                    for (branch, way) in [JUMPED, FELL_THROUGH].into_iter().enumerate() {
+                        taken.count(flags & way != 0);
+                        let count = if flags & way != 0 {
+                            "1"
+                        } else if flags == 0 {
+                            "-"
+                        } else {
+                            "0"
+                        };
+                        let _ = writeln!(text, "BRDA:{number},{block},{branch},{count}");
+                    }
+                }
+            }
+            let _ = writeln!(
+                text,
+                "BRF:{}\nBRH:{}\nLF:{}\nLH:{}\nend_of_record",
+                taken.whole, taken.part, ran.whole, ran.part
+            );
+        }
+        text
+    }
+}
+
+impl Ratio {
+    pub(crate) fn count(&mut self, counts: bool) {
+        self.whole += 1;
+        self.part += usize::from(counts);
+    }
+}
+
+impl fmt::Display for Ratio {
+    /// A percentage, rounded down so that 100% means all.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tenths = (1000 * self.part).checked_div(self.whole).unwrap_or(0);
+        write!(f, "{}.{}%", tenths / 10, tenths % 10)
+    }
+}

@@ -1,0 +1,333 @@
+//! A JSON-RPC client that retries what may pass, takes nothing but a proper answer for data, and
+//! never shows its URL, which may hold a key.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::io::Read;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use alloy_primitives::U64;
+use itertools::Itertools;
+use reqwest::blocking::Client;
+use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use reqwest::{StatusCode, Url};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::error::{Error, Result};
+use crate::files::{self, MAX_RECORDING_BYTES};
+use crate::recording::{brief, parse};
+
+/// With a wait that doubles from [`FIRST_WAIT`], this outlasts one slot of the chain.
+const ATTEMPTS: u32 = 8;
+const FIRST_WAIT: Duration = Duration::from_millis(100);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(180);
+
+// Nodes agree on few error codes, so their words have to be read.
+const BUSY: &[&str] = &[
+    "rate limit",
+    "rate-limit",
+    "too many requests",
+    "limit exceeded",
+    "limit reached",
+    "capacity",
+    "compute units",
+    "try again",
+    "temporarily",
+];
+const ABSENT: &[&str] = &[
+    "header not found",
+    "block not found",
+    "unknown block",
+    "trie node",
+    "historical state",
+    "state is not available",
+    "state not available",
+    "pruned",
+    "not found",
+    "blockoutofrange",
+    "indexing",
+];
+const UNSUPPORTED: &[&str] = &[
+    "method not found",
+    "does not exist/is not available",
+    "not supported",
+    "unsupported",
+    "not implemented",
+    "not allowed",
+    "whitelisted",
+    "not enabled",
+    "disabled",
+    "tier",
+    "upgrade",
+    "tracer not found",
+];
+
+/// An Ethereum node.
+pub struct Node {
+    url: Url,
+    client: OnceLock<Result<Client, String>>,
+    chain_id: OnceLock<u64>,
+    /// Methods whose last call used up its attempts. They get one, so that a long run on a dead
+    /// node ends soon.
+    exhausted: Mutex<HashSet<String>>,
+}
+
+/// Why a call has no result.
+#[derive(Clone, Debug)]
+pub(super) struct Failure {
+    pub(super) kind: Kind,
+    pub(super) message: String,
+    wait: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The network, a proxy or a rate limit got in the way.
+    Passing,
+    /// The node does not have that block or its state, at least not yet.
+    Absent,
+    /// The node does not offer that method.
+    Unsupported,
+    /// The node refused, or its result has the wrong shape.
+    Refused,
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    jsonrpc: Option<&'a str>,
+    id: Option<Value>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
+    error: Option<Value>,
+}
+
+impl Node {
+    /// A node at an `http` or `https` URL. Nothing is sent yet.
+    pub fn new(url: &str) -> Result<Self> {
+        let url = url.trim();
+        let url = if url.contains("://") {
+            Url::parse(url)
+        } else {
+            Url::parse(&format!("http://{url}"))
+        };
+        let url =
+            url.map_err(|cause| Error::Config(format!("the node's URL is not valid: {cause}")))?;
+        if !["http", "https"].contains(&url.scheme()) {
+            return Err(Error::Config("the node's URL must start with http:// or https://".into()));
+        }
+        Ok(Self {
+            url,
+            client: OnceLock::new(),
+            chain_id: OnceLock::new(),
+            exhausted: Mutex::default(),
+        })
+    }
+
+    /// Calls a method whose result is never null.
+    pub fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> Result<T> {
+        Ok(self.ask(method, params)?)
+    }
+
+    /// Asked once.
+    pub fn chain_id(&self) -> Result<u64> {
+        if let Some(id) = self.chain_id.get() {
+            return Ok(*id);
+        }
+        let id: U64 = self.call("eth_chainId", json!([]))?;
+        Ok(*self.chain_id.get_or_init(|| id.to()))
+    }
+
+    pub(super) fn ask<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        params: Value,
+    ) -> Result<T, Failure> {
+        self.typed(method, &self.ask_text(method, params)?)
+    }
+
+    /// For a question whose answer is not worth waiting for if the node lacks it.
+    pub(super) fn ask_if_there<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        params: Value,
+    ) -> Result<Option<T>> {
+        match self.persist(method, &params, &[Kind::Passing]) {
+            Ok(text) => Ok(Some(self.typed(method, &text)?)),
+            Err(failure) if failure.kind == Kind::Passing => Err(failure.into()),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// The result as JSON text.
+    pub(super) fn ask_text(&self, method: &str, params: Value) -> Result<String, Failure> {
+        self.persist(method, &params, &[Kind::Passing, Kind::Absent])
+    }
+
+    /// Text with every part of the URL that could be a key taken out. Nodes echo them in errors.
+    pub(super) fn scrub(&self, text: &str) -> String {
+        let url = &self.url;
+        let encoded = url.query().into_iter().flat_map(|query| query.split(['&', '=']));
+        let parts = (url.path().split('/').chain(encoded))
+            .chain(url.domain().into_iter().flat_map(|domain| domain.split('.')))
+            .filter(|part| part.len() >= 6)
+            .chain([url.username(), url.password().unwrap_or_default()])
+            .map(String::from)
+            .chain(url.query_pairs().map(|(_, value)| value.into_owned()))
+            .filter(|part| part.len() >= 3);
+        let longest_first = parts.sorted_by_key(|part| std::cmp::Reverse(part.len()));
+        longest_first.fold(text.to_owned(), |text, part| text.replace(&part, "***"))
+    }
+
+    fn typed<T: DeserializeOwned>(&self, method: &str, text: &str) -> Result<T, Failure> {
+        let refuse = |cause: String| {
+            Failure::new(Kind::Refused, format!("{method}: {}", self.scrub(&cause)))
+        };
+        parse(text).map_err(refuse)
+    }
+
+    fn persist(
+        &self,
+        method: &str,
+        params: &Value,
+        worth_retrying: &[Kind],
+    ) -> Result<String, Failure> {
+        let exhausted = || self.exhausted.lock().unwrap_or_else(PoisonError::into_inner);
+        let attempts = if exhausted().contains(method) { 1 } else { ATTEMPTS };
+        let body =
+            json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }).to_string();
+        let mut attempt = 1;
+        loop {
+            let mut failure = match self.send(&body) {
+                Ok(result) => {
+                    exhausted().remove(method);
+                    return Ok(result);
+                }
+                Err(failure) => failure,
+            };
+            let retry = worth_retrying.contains(&failure.kind);
+            if retry && attempt < attempts {
+                std::thread::sleep(
+                    failure.wait.clamp(FIRST_WAIT * (1 << (attempt - 1)), LONGEST_WAIT),
+                );
+                attempt += 1;
+                continue;
+            }
+            failure.message = format!(
+                "{method}: {}",
+                brief(self.scrub(&failure.message).split_whitespace().join(" "))
+            );
+            if retry && exhausted().insert(method.into()) {
+                failure.message += &format!(" (after {attempts} attempts)");
+            }
+            return Err(failure);
+        }
+    }
+
+    fn send(&self, body: &str) -> Result<String, Failure> {
+        let passing = |error: &dyn std::error::Error| {
+            let causes = std::iter::successors(Some(error), |error| error.source());
+            Failure::new(
+                Kind::Passing,
+                format!(
+                    "cannot reach the node: {}",
+                    causes.map(ToString::to_string).dedup().join(": ")
+                ),
+            )
+        };
+        let client = self
+            .client
+            .get_or_init(connect)
+            .as_ref()
+            .map_err(|cause| Failure::new(Kind::Refused, cause.clone()))?;
+        let request = client
+            .post(self.url.clone())
+            .header(CONTENT_TYPE, "application/json")
+            .body(body.to_owned());
+        let response = request.send().map_err(|error| passing(&error.without_url()))?;
+        let status = response.status();
+        let wait =
+            response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse().ok());
+        let mut bytes = Vec::new();
+        response
+            .take(MAX_RECORDING_BYTES + 1)
+            .read_to_end(&mut bytes)
+            .map_err(|error| passing(&error))?;
+        if bytes.len() as u64 > MAX_RECORDING_BYTES {
+            let limit = MAX_RECORDING_BYTES >> 20;
+            return Err(Failure::new(
+                Kind::Refused,
+                format!("the answer is over the limit of {limit} MiB"),
+            ));
+        }
+        let result = interpret(status, &files::text(&bytes));
+        result
+            .map_err(|failure| Failure { wait: Duration::from_secs(wait.unwrap_or(0)), ..failure })
+    }
+}
+
+fn connect() -> Result<Client, String> {
+    // An error means that the program has chosen a provider already.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, and builds far faster")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let client =
+        Client::builder().timeout(TIMEOUT).connect_timeout(Duration::from_secs(10)).referer(false);
+    client.build().map_err(|cause| format!("cannot set up HTTP: {cause}"))
+}
+
+fn interpret(status: StatusCode, body: &str) -> Result<String, Failure> {
+    let envelope = serde_json::from_str::<Envelope<'_>>(body).ok();
+    match envelope.filter(|envelope| envelope.jsonrpc.is_some() || envelope.id.is_some()) {
+        Some(Envelope { error: Some(error), .. }) => {
+            let message = error["message"].as_str().map_or_else(|| error.to_string(), String::from);
+            let says = |phrases: &[&str]| {
+                phrases.iter().any(|phrase| message.to_lowercase().contains(phrase))
+            };
+            let kind = match error["code"].as_i64() {
+                Some(-32601) => Kind::Unsupported,
+                Some(429 | -32005) => Kind::Passing,
+                _ if status == StatusCode::TOO_MANY_REQUESTS || says(BUSY) => Kind::Passing,
+                _ if says(UNSUPPORTED) => Kind::Unsupported,
+                _ if says(ABSENT) => Kind::Absent,
+                _ if status.is_server_error() => Kind::Passing,
+                _ => Kind::Refused,
+            };
+            Err(Failure::new(kind, format!("the node says: {message}")))
+        }
+        Some(Envelope { result, id: Some(id), .. }) if status.is_success() && id == 1 => {
+            let absent = || Failure::new(Kind::Absent, "the node does not have it".into());
+            result.map(|result| result.get().into()).ok_or_else(absent)
+        }
+        _ => {
+            let kind = match status.as_u16() {
+                403 | 405 => Kind::Unsupported,
+                408 | 425 | 429 => Kind::Passing,
+                400..500 => Kind::Refused,
+                _ => Kind::Passing,
+            };
+            Err(Failure::new(kind, format!("HTTP {status}, and not a JSON-RPC answer: {body}")))
+        }
+    }
+}
+
+impl Failure {
+    fn new(kind: Kind, message: String) -> Self {
+        Self { kind, message, wait: Duration::ZERO }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::Node(failure.message)
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,418 @@
+//! Recording a block or a transaction. Nothing is returned unless it agrees with its header and
+//! replays.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use alloy_evm::{EvmEnv, FromRecoveredTx};
+use alloy_primitives::{B256, KECCAK256_EMPTY, U64};
+use quick_cache::sync::Cache;
+use revm::context::TxEnv;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::Node;
+use super::archive::MidBlock;
+use super::client::{Failure, Kind};
+use crate::abi::Abi;
+use crate::error::{Error, Result};
+use crate::exec::execute;
+use crate::outcome::{Difference, Outcome};
+use crate::recording::json::{Accounts, BlockJson, Codes, DiffJson, ReceiptJson, Traced};
+use crate::recording::{Block, Case, Recording, Transaction, parse};
+use crate::replay::Mismatch;
+use crate::report;
+use crate::rules::Rules;
+use crate::world::{Account, Unknown};
+
+/// How often a block is started again when the node's answers about it do not fit together.
+const RESTARTS: u32 = 3;
+
+/// Each round of fetching lets a replay get further.
+const MAX_ROUNDS: usize = 300;
+
+/// Records from a node.
+#[derive(Debug)]
+pub struct Recorder {
+    /// The node.
+    pub node: Node,
+    pub(super) rules: Rules,
+    has_traces: AtomicBool,
+    has_block_traces: AtomicBool,
+    has_block_receipts: AtomicBool,
+    pub(super) has_block: Cache<B256, bool>,
+    pub(super) outcomes: Cache<B256, Arc<[Outcome]>>,
+}
+
+/// Why an attempt at a block ended.
+enum Setback {
+    /// The answers may be from two sides of a reorganisation.
+    Inconsistent(String),
+    Error(Error),
+}
+
+/// A block on its way to being a recording.
+struct Draft<'a> {
+    node: &'a Node,
+    block: Block,
+    env: Arc<EvmEnv>,
+    /// The state before the transaction at hand, if the diffs of all earlier ones are known.
+    state: MidBlock<'a>,
+    codes: Codes,
+}
+
+impl Recorder {
+    /// With `traces` off, or on a node that has none, blocks are executed on archive reads.
+    pub fn new(node: Node, rules: Rules, traces: bool) -> Self {
+        Self {
+            node,
+            rules,
+            has_traces: traces.into(),
+            has_block_traces: true.into(),
+            has_block_receipts: true.into(),
+            has_block: Cache::new(1024),
+            outcomes: Cache::new(16),
+        }
+    }
+
+    /// Whether it still records from traces.
+    pub fn uses_traces(&self) -> bool {
+        self.has_traces.load(Ordering::Relaxed)
+    }
+
+    /// Records a whole block.
+    pub fn block(&self, number: u64) -> Result<Recording> {
+        self.record(number, None).map_err(|error| Error::Node(format!("block {number}: {error}")))
+    }
+
+    /// Records one transaction.
+    pub fn transaction(&self, hash: B256) -> Result<Recording> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Mined {
+            block_number: Option<U64>,
+        }
+        let within = |cause: String| Error::Node(format!("transaction {hash}: {cause}"));
+        let mined = self.node.ask::<Mined>("eth_getTransactionByHash", json!([hash]));
+        let number = mined.map_err(|failure| within(failure.message))?.block_number;
+        let number = number.ok_or_else(|| within("it has not been mined yet".into()))?;
+        self.record(number.to(), Some(hash)).map_err(|error| within(error.to_string()))
+    }
+
+    fn record(&self, number: u64, only: Option<B256>) -> Result<Recording> {
+        let mut restarts = 0;
+        loop {
+            match self.attempt(number, only) {
+                Ok(recording) => return Ok(recording),
+                Err(Setback::Error(error)) => {
+                    return Err(Error::Node(self.node.scrub(&error.to_string())));
+                }
+                Err(Setback::Inconsistent(cause)) if restarts == RESTARTS => {
+                    let cause = self.node.scrub(&cause);
+                    return Err(Error::Node(format!(
+                        "the node is at fault, {} times over: {cause}",
+                        RESTARTS + 1
+                    )));
+                }
+                Err(Setback::Inconsistent(_)) => restarts += 1,
+            }
+            std::thread::sleep(Duration::from_millis(100 << restarts));
+        }
+    }
+
+    fn attempt(&self, number: u64, only: Option<B256>) -> Result<Recording, Setback> {
+        let Recording { block, mut transactions, .. } = self.with_receipts(number)?;
+        let env = Arc::new(self.rules.env(&block)?);
+        let state = MidBlock::new(&self.node, number);
+        let mut draft = Draft { node: &self.node, block, env, state, codes: Codes::default() };
+        let mut from = 0;
+        if let Some(hash) = only {
+            let at = transactions.iter().position(|tx| tx.hash == hash);
+            from = at
+                .ok_or_else(|| Setback::Inconsistent(format!("block {number} does not hold it")))?;
+            transactions.truncate(from + 1);
+        }
+
+        // One transaction needs the earlier ones only if its own trace is not enough.
+        let alone =
+            only.is_some() && self.uses_traces() && draft.suffices_alone(&mut transactions[from]);
+        let completed = if alone {
+            Ok(())
+        } else {
+            self.complete(&mut draft, &mut transactions, only.is_none())
+        };
+        // Traces and state were asked for by number, so they are this block's only if it still is.
+        if !transactions.is_empty() && self.node.block_hash(number)? != draft.block.hash {
+            return Err(Setback::Inconsistent(
+                "the block was replaced while it was being fetched".into(),
+            ));
+        }
+        completed?;
+        Ok(Recording {
+            fixture: None,
+            whole: only.is_none(),
+            block: draft.block,
+            transactions: transactions.split_off(from),
+        })
+    }
+
+    fn with_receipts(&self, number: u64) -> Result<Recording, Setback> {
+        let inconsistent =
+            |method| move |cause| Setback::Inconsistent(format!("{method}: {cause}"));
+        let (chain_id, tag) = (self.node.chain_id()?, U64::from(number));
+        let block = self.node.ask_text("eth_getBlockByNumber", json!([tag, true]))?;
+        let recording = parse(&block).and_then(|block| BlockJson::new(block).whole(chain_id));
+        let mut recording = recording.map_err(inconsistent("eth_getBlockByNumber"))?;
+        if recording.block.header.number != number {
+            return Err(Setback::Inconsistent(format!(
+                "it gave block {}",
+                recording.block.header.number
+            )));
+        }
+
+        let whole = if recording.transactions.is_empty() {
+            Some("[]".into())
+        } else {
+            self.if_offered(&self.has_block_receipts, "eth_getBlockReceipts", json!([tag]))?
+        };
+        let receipts: Result<Vec<ReceiptJson>, _> = match whole {
+            Some(text) => parse(&text),
+            None => {
+                let one = |tx: &Transaction| {
+                    self.node.ask_text("eth_getTransactionReceipt", json!([tx.hash]))
+                };
+                let texts: Vec<_> =
+                    recording.transactions.iter().map(one).collect::<Result<_, _>>()?;
+                texts.iter().map(|text| parse(text)).collect()
+            }
+        };
+        receipts
+            .and_then(|receipts| recording.attach_receipts(receipts))
+            .map_err(inconsistent("receipts"))?;
+        Ok(recording)
+    }
+
+    /// `None` where the node refuses a method for a whole block, so that the caller can go by
+    /// single transactions. A method that it lacks is not asked for again.
+    fn if_offered(
+        &self,
+        offered: &AtomicBool,
+        method: &str,
+        params: Value,
+    ) -> Result<Option<String>, Failure> {
+        if !offered.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
+        match self.node.ask_text(method, params) {
+            Err(Failure { kind: Kind::Unsupported, .. }) => offered.store(false, Ordering::Relaxed),
+            Err(Failure { kind: Kind::Refused | Kind::Passing, .. }) => {}
+            other => return other.map(Some),
+        }
+        Ok(None)
+    }
+
+    fn complete(
+        &self,
+        draft: &mut Draft<'_>,
+        transactions: &mut [Transaction],
+        whole: bool,
+    ) -> Result<()> {
+        let tag = U64::from(draft.block.header.number);
+        let mut texts = [None, None];
+        if self.uses_traces() && transactions.len() > usize::from(!whole) {
+            for (text, diff) in texts.iter_mut().zip([false, true]) {
+                *text = self.if_offered(
+                    &self.has_block_traces,
+                    "debug_traceBlockByNumber",
+                    json!([tag, tracer(diff)]),
+                )?;
+            }
+        }
+        let [pres, diffs] = texts.each_ref().map(|text| {
+            parse::<Vec<&RawValue>>(text.as_deref().unwrap_or("[]")).unwrap_or_default()
+        });
+
+        for (at, tx) in transactions.iter_mut().enumerate() {
+            let in_bulk = pres.get(at).zip(diffs.get(at)).is_some_and(|(pre, diff)| {
+                let traces = parse::<Traced<_>>(pre.get())
+                    .and_then(|pre| Ok((pre.of(tx)?, parse::<Traced<_>>(diff.get())?.of(tx)?)));
+                traces.and_then(|(pre, diff)| draft.attach(tx, pre, diff)).is_ok()
+            });
+            if !(in_bulk && draft.verify(tx)?.is_none()) {
+                self.complete_alone(draft, tx).map_err(|error| {
+                    Error::Node(format!("transaction {} ({}): {error}", tx.index, tx.hash))
+                })?;
+            }
+            draft.state.advance(&tx.outcome);
+        }
+        Ok(())
+    }
+
+    fn complete_alone(&self, draft: &mut Draft<'_>, tx: &mut Transaction) -> Result<()> {
+        let mut problem = Err(String::new());
+        for _ in 0..2 {
+            if !self.uses_traces() {
+                break;
+            }
+            problem = match draft.trace_alone(tx) {
+                Ok(Ok(())) => match draft.verify(tx)? {
+                    None => return Ok(()),
+                    Some(problem) => Ok(problem),
+                },
+                Ok(Err(malformed)) => Err(malformed),
+                Err(Failure { kind: Kind::Refused, message, .. }) => Err(message),
+                Err(Failure { kind: Kind::Unsupported, .. }) => {
+                    self.has_traces.store(false, Ordering::Relaxed);
+                    break;
+                }
+                Err(failure) => return Err(failure.into()),
+            };
+        }
+        if !self.uses_traces() {
+            return draft.execute(tx)?.map_err(|report| {
+                Error::Node(format!(
+                    "run on the node's state, it does not give its receipt. The fault is ours, or the \
+                     chain's rules are not the ones in the manifest, or that state is wrong: {report}"
+                ))
+            });
+        }
+
+        // The receipt is vouched for by the header, so it tells whose fault this is.
+        let (report, gives_receipt) = problem.unwrap_or_else(|malformed| (malformed, true));
+        Err(Error::Node(if gives_receipt || matches!(draft.execute(tx), Ok(Ok(()))) {
+            format!(
+                "the node's trace is at fault: {report}\nWith --no-trace, it is recorded from the node's state instead."
+            )
+        } else {
+            format!(
+                "the replay does not give its receipt, and the node's state does not show the trace to be \
+                 wrong. The fault is ours, unless the chain has other rules than the manifest names: {report}"
+            )
+        }))
+    }
+}
+
+impl Draft<'_> {
+    fn attach(
+        &mut self,
+        tx: &mut Transaction,
+        pre: Accounts<'_>,
+        diff: DiffJson<'_>,
+    ) -> Result<(), String> {
+        pre.attach(tx, &mut self.codes).map_err(|cause| format!("prestate.{cause}"))?;
+        diff.attach(tx, self.block.chain_id, &mut self.codes)
+            .map_err(|cause| format!("diff.{cause}"))
+    }
+
+    /// The inner error is a trace that makes no sense.
+    fn trace_alone(&mut self, tx: &mut Transaction) -> Result<Result<(), String>, Failure> {
+        let trace =
+            |diff| self.node.ask_text("debug_traceTransaction", json!([tx.hash, tracer(diff)]));
+        let (pre, diff) = (trace(false)?, trace(true)?);
+        Ok(parse(&pre).and_then(|pre| self.attach(tx, pre, parse(&diff)?)))
+    }
+
+    fn suffices_alone(&mut self, tx: &mut Transaction) -> bool {
+        matches!(self.trace_alone(tx), Ok(Ok(())))
+            && tx.absent_delegates().is_empty()
+            && self.replay(tx).is_ok_and(|(_, mismatch, _)| mismatch.is_none())
+    }
+
+    fn replay(&self, tx: &Transaction) -> Result<(Case, Option<Mismatch>, Vec<Unknown>)> {
+        let case = self.case(tx);
+        let run = execute(&case.recorded.pre, &case.env, &case.tx)?;
+        let mismatch = Mismatch::of(&case, &run);
+        Ok((case, mismatch, run.unknown))
+    }
+
+    fn case(&self, tx: &Transaction) -> Case {
+        Case::new(
+            Path::new("the node's trace").into(),
+            Arc::new(self.block.clone()),
+            self.env.clone(),
+            tx.clone(),
+        )
+    }
+
+    /// Replays `tx`, fetching what its trace left out. If it still differs, gives a report and
+    /// whether the replay agrees with the receipt all the same.
+    fn verify(&mut self, tx: &mut Transaction) -> Result<Option<(String, bool)>> {
+        let mut asked = Vec::new();
+        let mut rounds = 0..MAX_ROUNDS;
+        loop {
+            let (case, mismatch, mut unknown) = match self.replay(tx) {
+                Err(rejected @ Error::Rejected(_)) => {
+                    return Ok(Some((rejected.to_string(), true)));
+                }
+                replayed => replayed?,
+            };
+            // Absent accounts are empty, but for what some tracers do not look up (EIP-7702).
+            let mut left_out = tx.absent_delegates();
+            if mismatch.is_some() {
+                left_out.extend(tx.authorisations().map(|(authority, _)| authority));
+            }
+            unknown.retain(|unknown| match unknown {
+                _ if asked.contains(unknown) => false,
+                Unknown::Account(address) => left_out.contains(address),
+                _ => true,
+            });
+            if unknown.is_empty() || rounds.next().is_none() {
+                return Ok(mismatch.map(|mismatch| {
+                    let in_receipt = |difference: &Difference| !matches!(difference, Difference::State(..));
+                    let gives_receipt = !matches!(&mismatch, Mismatch::Differs(found) if found.iter().any(in_receipt));
+                    (report::mismatch(&case, &mismatch, &Abi::default()), gives_receipt)
+                }));
+            }
+            let mut supplied = self.state.supply(tx, &unknown)?;
+            supplied.accounts.retain(|_, account| *account != Account::EMPTY);
+            supplied.delegates.retain(|_, hash| *hash != KECCAK256_EMPTY);
+            self.block.block_hashes.extend(supplied.block_hashes.drain());
+            tx.pre.fill(&supplied);
+            asked.extend(unknown);
+        }
+    }
+
+    /// Makes the traces of `tx` by running it on the node's state. The inner error reports how
+    /// that differs from its receipt.
+    fn execute(&mut self, tx: &mut Transaction) -> Result<Result<(), String>> {
+        let run =
+            execute(&self.state, &self.env, &TxEnv::from_recovered_tx(&tx.envelope, tx.sender));
+        tx.pre = self.state.take_read();
+        let run = run?;
+        // As a tracer would, give the code of every account, also where only its hash was read.
+        let left_out: Vec<_> = tx.pre.contracts().map(|(_, hash)| Unknown::Code(hash)).collect();
+        let codes = self.state.supply(tx, &left_out)?;
+        tx.pre.fill(&codes);
+        let parent = self.block.header.number.wrapping_sub(1);
+        self.block
+            .block_hashes
+            .extend(tx.pre.block_hashes.drain().filter(|(number, _)| *number != parent));
+        (tx.outcome.writes, tx.outcome.codes) =
+            (run.outcome.writes.clone(), run.outcome.codes.clone());
+        let differences = tx.outcome.differences(&run.outcome);
+        if differences.is_empty() {
+            return Ok(Ok(()));
+        }
+        let case = Case { source: Path::new("the receipt").into(), ..self.case(tx) };
+        Ok(Err(report::mismatch(&case, &Mismatch::Differs(differences), &Abi::default())))
+    }
+}
+
+fn tracer(diff: bool) -> Value {
+    json!({ "tracer": "prestateTracer", "tracerConfig": { "diffMode": diff }, "timeout": "120s" })
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self::Error(failure.into())
+    }
+}

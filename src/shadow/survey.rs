@@ -1,0 +1,143 @@
+//! Shadowing many transactions with one port, from any number of threads, and keeping totals.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use alloy_primitives::Selector;
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::gas::OpcodeGas;
+use super::summary::Summary;
+use super::trace::Frame;
+use super::tracer::Steps;
+use super::{Pass, Shadow, shadow_with};
+use crate::backfill::Backfill;
+use crate::coverage::Coverage;
+use crate::error::Result;
+use crate::outcome::Sides;
+use crate::port::Port;
+use crate::recording::{Case, Library, Stored};
+use crate::world::World;
+
+/// A port, and its totals so far.
+#[derive(Debug)]
+pub struct Survey {
+    /// The port.
+    pub port: Port,
+    backfill: Arc<Backfill>,
+    summary: Mutex<Summary>,
+}
+
+/// Notes what runs of one side's code.
+struct Covering<'a> {
+    coverage: Coverage,
+    world: &'a World,
+    port: Option<&'a Port>,
+    known: bool,
+}
+
+impl Survey {
+    /// With nothing counted yet.
+    pub fn new(port: Port, backfill: Arc<Backfill>) -> Self {
+        Self { port, backfill, summary: Mutex::default() }
+    }
+
+    /// Shadows the transaction at `position`, with any state that it lacks, and counts it.
+    pub fn shadow(&self, stored: &Stored, position: usize) -> Result<(Case, Shadow)> {
+        let shadowed = self.covered(stored, position);
+        let mut summary = self.summary();
+        summary.transactions += 1;
+        let (case, (shadow, coverage)) = shadowed?;
+        if let Shadow::Judged(judged) = &shadow {
+            summary.add(&case, judged, &coverage);
+        }
+        Ok((case, shadow))
+    }
+
+    /// The same without counting it, for a second recording of one transaction.
+    pub fn shadow_again(&self, stored: &Stored, position: usize) -> Result<(Case, Shadow)> {
+        self.covered(stored, position).map(|(case, (shadow, _))| (case, shadow))
+    }
+
+    fn covered(
+        &self,
+        stored: &Stored,
+        position: usize,
+    ) -> Result<(Case, (Shadow, Sides<Coverage>))> {
+        stored.case(position).and_then(|mut case| {
+            let found = self.backfill.complete(stored, &mut case, |case| {
+                let covering = |port| Covering {
+                    coverage: Coverage::default(),
+                    world: &case.recorded.pre,
+                    port,
+                    known: false,
+                };
+                let (mut deployed, mut port) = (covering(None), covering(Some(&self.port)));
+                let shadow = shadow_with(
+                    case,
+                    &self.port,
+                    Sides::new(Some(&mut deployed), Some(&mut port)),
+                )?;
+                let lacks = shadow.lacks();
+                Ok(((shadow, Sides::new(deployed.coverage, port.coverage)), lacks))
+            })?;
+            Ok((case, found))
+        })
+    }
+
+    /// Shadows every transaction that loads the replaced code. One that cannot be run is counted
+    /// as unchecked.
+    pub fn shadow_all(&self, library: &Library) {
+        self.loading(library)
+            .into_par_iter()
+            .for_each(|(stored, position)| _ = self.shadow(stored, position));
+    }
+
+    /// The gas of one function by instruction, in the transactions that the port leaves identical.
+    pub fn opcode_gas(&self, library: &Library, selector: Option<Selector>) -> Sides<OpcodeGas> {
+        let none = || Sides::new(OpcodeGas::new(selector), OpcodeGas::new(selector));
+        let measure = |(stored, position): (&Stored, usize)| {
+            let measured = self.backfill.complete(stored, &mut stored.case(position).ok()?, |case| {
+                let mut gas = none();
+                let shadow = shadow_with(case, &self.port, Sides::new(Some(&mut gas.expected), Some(&mut gas.actual)))?;
+                let identical = matches!(&shadow, Shadow::Judged(judged) if judged.verdict == Ok(Pass::Identical));
+                Ok((identical.then_some(gas), shadow.lacks()))
+            });
+            measured.ok()?
+        };
+        self.loading(library).into_par_iter().filter_map(measure).reduce(none, |mut sum, gas| {
+            sum.expected.merge(&gas.expected);
+            sum.actual.merge(&gas.actual);
+            sum
+        })
+    }
+
+    /// The totals so far.
+    pub fn summary(&self) -> MutexGuard<'_, Summary> {
+        self.summary.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn loading<'a>(&self, library: &'a Library) -> Vec<(&'a Stored, usize)> {
+        self.port
+            .target
+            .transactions(library)
+            .map(|(stored, position)| (&**stored, position))
+            .unique_by(|(stored, at)| stored.listed()[*at].hash)
+            .collect()
+    }
+}
+
+impl Steps for Covering<'_> {
+    fn enter(&mut self, frame: &Frame) {
+        let deployed = || self.world.codes.get(&self.world.get(frame.call.code?)?.code_hash);
+        let code = self.port.map(|port| &port.artifact.runtime).or_else(deployed);
+        self.known =
+            code.inspect(|code| self.coverage.enter(code, frame.call.selector())).is_some();
+    }
+
+    fn step(&mut self, pc: usize, opcode: u8, _: u64, next: usize) {
+        if self.known {
+            self.coverage.step(pc, opcode, next);
+        }
+    }
+}
