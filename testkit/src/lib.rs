@@ -1,1 +1,11 @@
+//! Real tools for shadowtest's own tests. Everything here panics on failure, as a test would.
 
+mod anvil;
+pub mod example;
+mod proxy;
+mod solidity;
+pub mod tools;
+
+pub use self::anvil::{Anvil, calldata};
+pub use self::proxy::{Proxy, Reply, Request};
+pub use self::solidity::Contracts;

@@ -2,11 +2,11 @@
 pragma solidity ^0.8.30;
 
 import {Incoming} from "./Calls.sol";
-import {Events} from "./Events.sol";
+import {IEvents} from "./Events.sol";
 import {Pool, Reserves} from "./Pool.sol";
 
 /// @notice What callers see of a Uniswap V2 pair.
-interface IPair is Events {
+interface IPair is IEvents {
     // The pool.
     function initialize(address first, address second) external;
     function mint(address to) external returns (uint256 shares);

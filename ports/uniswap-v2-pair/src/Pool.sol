@@ -3,7 +3,7 @@ pragma solidity ^0.8.30;
 
 import {minus, prorate, quotient, squareRoot, times} from "./Arithmetic.sol";
 import {Outgoing} from "./Calls.sol";
-import {Events} from "./Events.sol";
+import {IEvents} from "./Events.sol";
 import {Shares} from "./Shares.sol";
 
 /// @dev Both reserves and the time that they were recorded, kept as one word so that one read serves a call.
@@ -76,7 +76,7 @@ abstract contract Pool is Shares {
             uint256 product = times(times(held0, 1000) - 3 * in0, times(held1, 1000) - 3 * in1);
             require(product >= old.first() * old.second() * 1_000_000, "UniswapV2: K");
             record(old, held0, held1);
-            emit Events.Swap(msg.sender, in0, in1, out0, out1, to);
+            emit IEvents.Swap(msg.sender, in0, in1, out0, out1, to);
         }
     }
 
@@ -102,7 +102,7 @@ abstract contract Pool is Shares {
 
         record(old, held0, held1);
         if (charging) markFee(held0, held1);
-        emit Events.Mint(msg.sender, in0, in1);
+        emit IEvents.Mint(msg.sender, in0, in1);
     }
 
     function burn(address to) internal exclusive returns (uint256 out0, uint256 out1) {
@@ -126,7 +126,7 @@ abstract contract Pool is Shares {
         held1 = Outgoing.holding(asset1);
         record(old, held0, held1);
         if (charging) markFee(held0, held1);
-        emit Events.Burn(msg.sender, out0, out1, to);
+        emit IEvents.Burn(msg.sender, out0, out1, to);
     }
 
     /// @dev Calls each token's `transfer` even when there is nothing to send.
@@ -155,7 +155,7 @@ abstract contract Pool is Shares {
             }
         }
         reserves = Reserves.wrap(block.timestamp << 224 | held1 << 112 | held0);
-        emit Events.Sync(uint112(held0), uint112(held1));
+        emit IEvents.Sync(uint112(held0), uint112(held1));
     }
 
     /// @dev If the factory names a recipient, issues it shares worth a sixth of the pool's growth

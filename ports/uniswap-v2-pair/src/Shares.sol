@@ -2,7 +2,7 @@
 pragma solidity ^0.8.30;
 
 import {minus, plus} from "./Arithmetic.sol";
-import {Events} from "./Events.sol";
+import {IEvents} from "./Events.sol";
 
 /// @notice The token that records who owns the pool: slots 0 to 4.
 abstract contract Shares {
@@ -18,7 +18,7 @@ abstract contract Shares {
 
     function allow(address owner, address spender, uint256 amount) internal {
         allowances[owner][spender] = amount;
-        emit Events.Approval(owner, spender, amount);
+        emit IEvents.Approval(owner, spender, amount);
     }
 
     /// @dev Either of a signature's two forms is good: `s` may be high.
@@ -60,11 +60,11 @@ abstract contract Shares {
             balances[address(this)] -= amount;
         }
         supply = minus(supply, amount);
-        emit Events.Transfer(address(this), address(0), amount);
+        emit IEvents.Transfer(address(this), address(0), amount);
     }
 
     function credit(address from, address to, uint256 amount) private {
         balances[to] = plus(balances[to], amount);
-        emit Events.Transfer(from, to, amount);
+        emit IEvents.Transfer(from, to, amount);
     }
 }
