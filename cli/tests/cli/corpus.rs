@@ -1,0 +1,157 @@
+//! Real mainnet blocks, edge cases and planted faults, which are too large for the repository.
+//! `SHADOWTEST_CORPUS` names their folder, and `--ignored` runs these tests.
+
+use std::path::{Path, PathBuf};
+
+use shadowtest_testkit::{Proxy, Reply};
+
+use crate::common::{Ran, Sandbox, library, recordings, repository, serve};
+
+pub(crate) fn corpus(path: &str) -> String {
+    let root = std::env::var("SHADOWTEST_CORPUS").expect("SHADOWTEST_CORPUS names the corpus");
+    Path::new(&repository(&root)).join(path).display().to_string()
+}
+
+pub(crate) fn files(folder: &str) -> Vec<PathBuf> {
+    let mut files: Vec<_> =
+        Path::new(&corpus(folder)).read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    files
+}
+
+/// Runs the command with the repository's cache, so that the blocks are packed only once.
+pub(crate) fn run(arguments: &[&str]) -> Ran {
+    Ran::of(
+        Sandbox::new()
+            .shadowtest(arguments)
+            .env("SHADOWTEST_CACHE", repository("target/shadowtest-cache")),
+    )
+}
+
+fn planted(name: &str) -> Ran {
+    let (code, port) = (
+        corpus(&format!("code/{}.hex", name.split('.').next().unwrap())),
+        corpus(&format!("planted/{name}.hex")),
+    );
+    run(&[
+        "test",
+        "--fixtures",
+        &corpus("mainnet"),
+        "--replaces",
+        &code,
+        "--runtime",
+        &port,
+        "--skip",
+        "replay::",
+        "--skip",
+        "chain::",
+        "--skip",
+        "fuzz",
+    ])
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn each_case_matches_differs_or_is_refused() {
+    let ran = run(&["test", "--fixtures", &corpus("cases")]);
+    let trial = |file: &PathBuf| format!("replay::{}", file.file_name().unwrap().to_str().unwrap());
+    assert_eq!(ran.trials("ok"), files("cases/match").iter().map(trial).collect::<Vec<_>>());
+    for file in files("cases/differ") {
+        let facts = ran.report(&trial(&file)).matches("\n  - ").count();
+        assert_eq!(
+            facts,
+            if file.ends_with("log-count.json") { 2 } else { 1 },
+            "{}",
+            file.display()
+        );
+    }
+    for file in files("cases/refuse") {
+        assert!(
+            ran.report(&trial(&file)).starts_with(file.to_str().unwrap()),
+            "{}",
+            file.display()
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn planted_changes_get_their_verdicts() {
+    planted("weth9.same-one-gas-cheaper").passes().says("reads the gas left");
+    planted("weth9.same-other-hash").passes();
+    planted("uniswap-v2-pair.same-other-hash").passes();
+    planted("weth9.bug-stray-write").fails().says("storage slot 0x63 of");
+    planted("weth9.bug-spends-unlimited-allowance").fails().says("which is slot 4[0x");
+    planted("weth9.bug-no-stipend").fails().says("- a fixed 2300 gas");
+    let dearer = planted("weth9.dearer-every-call").fails();
+    assert_eq!(dearer.trials("FAILED").len(), 18);
+    assert_eq!(
+        dearer
+            .text
+            .matches("newly runs out of gas because the port costs more; the transaction now fails")
+            .count(),
+        18
+    );
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn the_mainnet_ports_pass_for_less_gas() {
+    for port in ["weth9", "uniswap-v2-pair", "usdt", "usdc-proxy"] {
+        let config = repository(&format!("ports/{port}/shadowtest.toml"));
+        let ran =
+            run(&["test", "summary::", "--config", &config, "--fixtures", &corpus("mainnet")]);
+        ran.passes().says("0 different, 0 unchecked").says("with the port (-").omits("accepted in");
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn every_block_comes_back_the_same_through_serve_and_fetch() {
+    let (mainnet, sandbox) = (PathBuf::from(corpus("mainnet")), Sandbox::new());
+    let server = serve(&mainnet);
+    let mut json_bytes = 0;
+    for stored in &library(&mainnet).recordings {
+        let (proxy, number) =
+            (Proxy::start(&server.url(), |_| Reply::Forward), stored.number().to_string());
+        sandbox.run(&["fetch", "blocks", &number, "--rpc-url", &proxy.url]).passes();
+        let original = stored.recording().unwrap();
+        assert!(proxy.count("") <= 6 + original.block.block_hashes.len(), "block {number}");
+        assert!(
+            recordings(&sandbox.path(&format!("fixtures/{number}.pack"))) == [original],
+            "block {number}"
+        );
+        for file in stored
+            .source()
+            .read_dir()
+            .unwrap()
+            .map(|entry| std::fs::read(entry.unwrap().path()).unwrap())
+        {
+            json_bytes += zstd::decode_all(&file[..]).unwrap_or(file).len() as u64;
+        }
+    }
+    let packs = sandbox
+        .path("fixtures")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().metadata().unwrap().len());
+    assert!(20 * packs.sum::<u64>() <= json_bytes);
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn real_blocks_are_recorded_the_same_without_traces() {
+    let (mainnet, sandbox) = (PathBuf::from(corpus("mainnet")), Sandbox::new());
+    let server = serve(&mainnet);
+    for number in ["19426587", "24628608"] {
+        sandbox
+            .run(&["fetch", "blocks", number, "--no-trace", "--rpc-url", &server.url()])
+            .passes();
+        let outcomes =
+            |path: &Path| recordings(path).remove(0).transactions.into_iter().map(|tx| tx.outcome);
+        assert!(
+            outcomes(&sandbox.path(&format!("fixtures/{number}.pack")))
+                .eq(outcomes(&mainnet.join(number)))
+        );
+    }
+}

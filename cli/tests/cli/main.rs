@@ -1,0 +1,15 @@
+//! The `shadowtest` command, driven as a user would, against real nodes and compilers.
+
+mod builds;
+mod chain;
+mod common;
+mod corpus;
+mod dialects;
+mod fetch;
+mod harness;
+mod init;
+mod inspect;
+mod packs;
+mod serve;
+mod unknown_state;
+mod verdicts;
