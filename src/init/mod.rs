@@ -129,9 +129,7 @@ impl Init {
     fn cargo_manifests(&self, folder: &Path, name: &str) -> Result<Vec<(Option<String>, PathBuf)>> {
         let path = folder.join("Cargo.toml");
         let old = read(&path)?;
-        let fresh = format!(
-            "[package]\nname = \"shadow-{name}\"\nversion = \"0.1.0\"\nedition = \"2024\"\npublish = false\n\n[workspace]\n"
-        );
+        let fresh = include_str!("Cargo.toml.txt").replace("{name}", name);
         let mut cargo: DocumentMut = old.as_ref().unwrap_or(&fresh).parse().invalid_at(&path)?;
         if !cargo.contains_key("package") {
             return Err(Error::invalid(
@@ -187,8 +185,9 @@ impl Init {
 
 /// Has the EVM built at full speed under `cargo test`. Returns whether that had to be added.
 fn optimise(cargo: &mut DocumentMut) -> bool {
+    let whole = descend(cargo, &["profile", "dev"]).get("opt-level").and_then(Item::as_integer);
     let profile = descend(cargo, &["profile", "dev", "package", "*"]);
-    let absent = profile.get("opt-level").is_none();
+    let absent = profile.get("opt-level").is_none() && whole != Some(3);
     let settings = [
         ("opt-level", value(3)),
         ("debug", value(false)),
