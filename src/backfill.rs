@@ -25,6 +25,9 @@ pub(crate) trait Archive: Debug + Send + Sync {
     /// The `unknown` state as it was just before `case`, which is from `stored`.
     fn supply(&self, stored: &Stored, case: &Case, unknown: &[Unknown]) -> Result<World>;
 
+    /// An account's code at the head.
+    fn code(&self, address: Address) -> Result<Bytes>;
+
     /// A balance after the block `number`, on the chain of `block`. `None` if it has no such state.
     fn balance(&self, block: &Block, number: u64, address: Address) -> Result<Option<U256>>;
 }

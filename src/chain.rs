@@ -10,7 +10,7 @@ use alloy_evm::EvmEnv;
 use alloy_primitives::map::{AddressSet, HashSet};
 use alloy_primitives::{Address, Bytes, U256};
 use revm::context::TxEnv;
-use revm::handler::SystemCallTx;
+use revm::handler::{SYSTEM_ADDRESS, SystemCallTx};
 use revm::primitives::hardfork::SpecId;
 
 use crate::backfill::{Archive, Backfill};
@@ -218,5 +218,11 @@ impl Block {
 }
 
 fn system_call(state: &World, env: &EvmEnv, contract: Address, input: Bytes) -> Result<exec::Run> {
-    exec::run(state, env, &TxEnv::new_system_tx(contract, input), None, Payment::Free)
+    exec::run(
+        state,
+        env,
+        &TxEnv::new_system_tx(contract, input),
+        None,
+        Payment::Free(SYSTEM_ADDRESS),
+    )
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use alloy_dyn_abi::DynSolType;
 use alloy_primitives::{Bytes, Selector, U256};
 use revm::bytecode::Bytecode;
 use revm::bytecode::opcode::{CODECOPY, JUMP, JUMPDEST, MLOAD, OpCode, PUSH0, PUSH1, PUSH32};
@@ -65,6 +66,22 @@ impl Program {
         let info =
             evmole::contract_info(evmole::ContractInfoArgs::new(&self.code).with_selectors());
         info.functions.into_iter().flatten().map(|function| function.selector.into()).collect()
+    }
+
+    /// The functions that its dispatcher tests for, with the types of their arguments.
+    pub fn functions(&self) -> Vec<(Selector, Vec<DynSolType>)> {
+        let info =
+            evmole::contract_info(evmole::ContractInfoArgs::new(&self.code).with_arguments());
+        let functions = info.functions.into_iter().flatten();
+        functions
+            .map(|function| (function.selector.into(), function.arguments.unwrap_or_default()))
+            .collect()
+    }
+
+    /// The numbers that it pushes, but for the offsets of its own jumps.
+    pub fn constants(&self) -> impl Iterator<Item = U256> {
+        let pushed = self.reachable().filter_map(|instruction| self.pushed(instruction));
+        pushed.filter(|value| self.destination(*value).is_none())
     }
 
     /// A jump can go to any `JUMPDEST` whose offset reachable code pushes.

@@ -10,7 +10,8 @@ use serde::Deserialize;
 use crate::backfill::Backfill;
 use crate::error::{At, Error, Result};
 use crate::files;
-use crate::port::{PortSpec, PortTable, Target};
+use crate::fuzz::Effort;
+use crate::port::{PortSpec, PortTable};
 use crate::rules::Rules;
 
 /// The manifest's name, unless an option gives another.
@@ -57,6 +58,8 @@ pub struct Options {
     pub runtime: Option<PathBuf>,
     /// A file for the port's coverage by line, or a folder for that of each port.
     pub lcov: Option<PathBuf>,
+    /// How much to fuzz.
+    pub effort: Effort,
     /// A node.
     pub rpc_url: Option<String>,
     /// Other manifests, whose ports are checked too.
@@ -78,7 +81,7 @@ struct Manifest {
 
 impl Options {
     /// Fills in from `SHADOWTEST_<OPTION>` and `ETH_RPC_URL` whatever has not been set.
-    pub fn or_from_env(mut self) -> Self {
+    pub fn or_from_env(mut self) -> Result<Self> {
         let variable =
             |name| std::env::var_os(format!("SHADOWTEST_{name}")).filter(|value| !value.is_empty());
         self.config = self.config.or(variable("CONFIG").map(Into::into));
@@ -92,7 +95,18 @@ impl Options {
         }
         self.rpc_url =
             self.rpc_url.or(std::env::var("ETH_RPC_URL").ok()).filter(|url| !url.is_empty());
-        self
+        let Effort { seeds, runs, steps, mutations } = &mut self.effort;
+        for (name, setting) in
+            [("SEEDS", seeds), ("RUNS", runs), ("STEPS", steps), ("MUTATIONS", mutations)]
+        {
+            if let (None, Some(text)) = (&setting, variable(name)) {
+                let refuse = |_| {
+                    Error::Config(format!("SHADOWTEST_{name} must be a whole number, not {text:?}"))
+                };
+                *setting = Some(text.to_string_lossy().trim().parse().map_err(refuse)?);
+            }
+        }
+        Ok(self)
     }
 
     /// A manifest that was not asked for by name need not exist.
@@ -172,8 +186,7 @@ fn ports(
     if let Some(name) = tables.iter().map(|(name, ..)| name).duplicates().next() {
         return Err(Error::Config(format!("two manifests have a port named `{name}`")));
     }
-    let target =
-        options.replaces.as_ref().map(|text| Target::parse(text, &options.root)).transpose()?;
+    let target = options.replaces.as_deref().map(|text| (text, &*options.root));
     let runtime = options.runtime.as_ref().map(|path| options.root.join(path));
     if (target.is_some() || runtime.is_some()) && tables.len() != 1 {
         if !tables.is_empty() && (target.is_none() || runtime.is_none()) {
@@ -184,10 +197,14 @@ fn ports(
         }
         tables = vec![("port".into(), PortTable::default(), base)];
     }
-    tables
-        .into_iter()
-        .map(|(name, table, base)| table.spec(&name, base, target, runtime.as_deref()))
-        .collect()
+    // Failures are kept beside the user's manifest, unless they are those of some other code.
+    let failures = runtime.is_none().then(|| base.join("shadowtest-failures"));
+    let spec = |(name, table, base): (String, PortTable, _)| {
+        let mut spec = table.spec(&name, base, target, runtime.as_deref())?;
+        spec.fuzz.apply(options.effort, failures.as_ref().map(|folder| folder.join(name)))?;
+        Ok(spec)
+    };
+    tables.into_iter().map(spec).collect()
 }
 
 fn read(path: &Path) -> Result<Manifest> {

@@ -43,6 +43,19 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
+/// As [`write()`], but refuses to replace a file that holds anything else.
+pub fn write_new(path: &Path, bytes: &[u8]) -> Result<()> {
+    check_free(path, bytes)?;
+    write(path, bytes)
+}
+
+pub(crate) fn check_free(path: &Path, bytes: &[u8]) -> Result<()> {
+    if path.exists() && fs::read(path).io_at(path)? != bytes {
+        return Err(Error::invalid(path, "exists and differs; remove it or choose another name"));
+    }
+    Ok(())
+}
+
 /// Names for unfinished files. They start with a dot, which the search for recordings skips.
 pub(crate) fn scratch() -> tempfile::Builder<'static, 'static> {
     let mut builder = tempfile::Builder::new();

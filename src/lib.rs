@@ -23,6 +23,7 @@ mod coverage;
 mod error;
 mod exec;
 mod files;
+pub mod fuzz;
 #[cfg(feature = "init")]
 pub mod init;
 #[cfg(feature = "node")]
@@ -38,7 +39,7 @@ pub mod serve;
 pub mod shadow;
 mod world;
 
-pub use {alloy_primitives as primitives, revm};
+pub use {alloy_primitives as primitives, proptest, revm};
 
 pub use self::abi::Abi;
 pub use self::backfill::Backfill;
@@ -47,7 +48,7 @@ pub use self::config::{Config, MANIFEST, Options};
 pub use self::coverage::{Coverage, Covered, Ratio};
 pub use self::error::{Error, Result};
 pub use self::exec::{Allowance, Call, CallKind, Run, execute};
-pub use self::files::write as write_file;
+pub use self::files::{write as write_file, write_new as write_new_file};
 pub use self::outcome::{Difference, Outcome, Sides};
 pub use self::replay::{Mismatch, replay};
 pub use self::rules::Rules;

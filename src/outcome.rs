@@ -95,6 +95,9 @@ impl Outcome {
             self.writes.push(((address, Field::Destroyed), U256::ONE));
         }
         let new = new.unwrap_or(Account::EMPTY);
+        if new == old {
+            return;
+        }
         for field in [Field::Balance, Field::Nonce, Field::Code] {
             if let Some(value) = new.word(field).filter(|value| Some(*value) != old.word(field)) {
                 self.writes.push(((address, field), value));

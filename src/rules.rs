@@ -52,6 +52,8 @@ impl Rules {
         };
         let development = block.is_from_development_node();
         let fork = match schedule.into_iter().rfind(started) {
+            // A development node may take a network's id and time without its newest fork.
+            Some((Fork::Amsterdam, _)) if header.slot_number.is_none() => Fork::Bpo2,
             Some((fork, _)) => fork,
             None if development => newest_fork_with_fields_of(header),
             None => {

@@ -99,7 +99,7 @@ fn first_block(text: &str) -> Result<First, &'static str> {
 impl FetchArgs {
     pub(crate) fn run(self) -> Result<ExitCode> {
         let options = Options { config: self.config, rpc_url: self.rpc_url, ..Options::default() }
-            .or_from_env();
+            .or_from_env()?;
         let url = options
             .rpc_url
             .as_deref()
@@ -123,7 +123,7 @@ impl FetchArgs {
             What::Code { address, block, out } => {
                 let code = format!("{}\n", recorder(true)?.code(address, block)?);
                 match out {
-                    Some(path) => shadowtest::write_file(&path, code.as_bytes())?,
+                    Some(path) => shadowtest::write_new_file(&path, code.as_bytes())?,
                     None => print!("{code}"),
                 }
             }

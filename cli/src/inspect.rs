@@ -42,9 +42,9 @@ pub(crate) struct GasArgs {
 
 impl OnePort {
     fn open(&self) -> Result<(Survey, Library)> {
-        let config = Config::load(&self.selection.options())?;
+        let config = Config::load(&self.selection.options()?)?;
         let survey =
-            Survey::new(config.port(self.port.as_deref())?.load()?, config.backfill.clone());
+            Survey::new(config.port(self.port.as_deref())?.load()?.into(), config.backfill.clone());
         let library = Library::open(&config.fixtures, &config.rules, &Focus::All);
         library.unreadable.iter().for_each(|file| eprintln!("warning: {}", file.error));
         Ok((survey, library))
@@ -90,7 +90,7 @@ impl GasArgs {
         if summary.gas.functions.is_empty() {
             return Err(Error::Config(format!(
                 "no recorded transaction runs the same with both codes, so there is nothing to compare:\n{}",
-                report::summary(&summary, port)
+                report::summary(&summary, &[], port)
             )));
         }
         match self.selector {

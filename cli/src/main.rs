@@ -13,11 +13,11 @@ use shadowtest::recording::{Focus, Library};
 use shadowtest::report::count;
 use shadowtest::serve::Server;
 use shadowtest::{Config, Options};
-use shadowtest_harness::{Arguments, Harness};
+use shadowtest_harness::Arguments;
 
 use self::fetch::FetchArgs;
 use self::inspect::{GasArgs, TraceArgs};
-use self::options::Selection;
+use self::options::{Depth, Selection};
 
 const NEXT_STEPS: &str = "See that shadowtest.toml describes your port, then:
   shadowtest fetch blocks latest 100 --touching ADDRESS --rpc-url URL
@@ -41,9 +41,8 @@ enum Command {
     Test {
         #[command(flatten)]
         selection: Selection,
-        /// Write the port's coverage by line to this file, or each port's to this folder
-        #[arg(long, value_name = "PATH")]
-        lcov: Option<PathBuf>,
+        #[command(flatten)]
+        depth: Depth,
         #[command(flatten, next_help_heading = "Trials")]
         arguments: Arguments,
     },
@@ -92,6 +91,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // Printing panics once `head` has seen enough, which is no fault to report.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| match panic.payload_as_str() {
+        Some(message) if message.contains("Broken pipe") => std::process::exit(141),
+        _ => report(panic),
+    }));
     run(Cli::parse().command).unwrap_or_else(|error| {
         eprintln!("error: {error}");
         ExitCode::FAILURE
@@ -100,9 +105,8 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> shadowtest::Result<ExitCode> {
     match command {
-        Command::Test { selection, lcov, arguments } => {
-            let options = Options { lcov, ..selection.options() }.or_from_env();
-            return Ok(Harness::with(options, selection.rerun()).run_with(&arguments));
+        Command::Test { selection, depth, arguments } => {
+            return Ok(depth.harness(&selection)?.run_with(&arguments));
         }
         Command::Init { folder, replaces, runtime, contract, harness } => {
             let beside = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("harness");
@@ -119,7 +123,7 @@ fn run(command: Command) -> shadowtest::Result<ExitCode> {
         Command::Fetch(fetch) => return fetch.run(),
         Command::Serve { fixtures, config, port } => {
             let config = Config::load_without_ports(
-                &Options { fixtures, config, ..Options::default() }.or_from_env(),
+                &Options { fixtures, config, ..Options::default() }.or_from_env()?,
             )?;
             let library = Library::open(&config.fixtures, &config.rules, &Focus::All);
             library.unreadable.iter().for_each(|file| eprintln!("warning: {}", file.error));

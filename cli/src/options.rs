@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use shadowtest::Options;
-use shadowtest_harness::Rerun;
+use shadowtest::fuzz::Effort;
+use shadowtest_harness::{Harness, Rerun};
 
 #[derive(Args)]
 pub(crate) struct Selection {
@@ -25,8 +26,42 @@ pub(crate) struct Selection {
     rpc_url: Option<String>,
 }
 
+/// The options that only `test` has.
+#[derive(Args)]
+pub(crate) struct Depth {
+    /// Fuzz trials for each port [default: 2]
+    #[arg(long, value_name = "N")]
+    seeds: Option<u64>,
+    /// Sessions in each fuzz trial [default: 4000]
+    #[arg(long, value_name = "N")]
+    runs: Option<u64>,
+    /// Calls in each session [default: 25]
+    #[arg(long, value_name = "N")]
+    steps: Option<u64>,
+    /// Mutations of each real transaction [default: 32]
+    #[arg(long, value_name = "N")]
+    mutations: Option<u64>,
+    /// Write the port's coverage by line to this file, or each port's to this folder
+    #[arg(long, value_name = "PATH")]
+    lcov: Option<PathBuf>,
+}
+
+impl Depth {
+    pub(crate) fn harness(&self, selection: &Selection) -> shadowtest::Result<Harness> {
+        let Self { seeds, runs, steps, mutations, .. } = *self;
+        let effort = Effort { seeds, runs, steps, mutations };
+        let options =
+            Options { effort, lcov: self.lcov.clone(), ..selection.options()? }.or_from_env()?;
+        let flags =
+            [("--seeds", seeds), ("--runs", runs), ("--steps", steps), ("--mutations", mutations)];
+        let flags =
+            flags.into_iter().filter_map(|(flag, number)| Some((flag, number?.to_string())));
+        Ok(Harness::with(options, selection.rerun(flags.collect())))
+    }
+}
+
 impl Selection {
-    pub(crate) fn options(&self) -> Options {
+    pub(crate) fn options(&self) -> shadowtest::Result<Options> {
         let options = Options {
             config: self.config.clone(),
             fixtures: self.fixtures.clone(),
@@ -38,13 +73,14 @@ impl Selection {
         options.or_from_env()
     }
 
-    pub(crate) fn rerun(&self) -> Rerun {
+    /// `more` are the flags that only `test` has.
+    pub(crate) fn rerun(&self, more: Vec<(&'static str, String)>) -> Rerun {
         let path = |flag, path: &PathBuf| (flag, path.display().to_string());
         let flags = (self.config.iter().map(|config| path("--config", config)))
             .chain(self.fixtures.iter().map(|fixtures| path("--fixtures", fixtures)))
             .chain(self.replaces.iter().map(|replaces| ("--replaces", replaces.clone())))
             .chain(self.runtime.iter().map(|runtime| path("--runtime", runtime)));
-        let words = flags.flat_map(|(flag, value)| [flag.into(), value]);
+        let words = flags.chain(more).flat_map(|(flag, value)| [flag.into(), value]);
         Rerun::new(["shadowtest".into(), "test".into()].into_iter().chain(words))
     }
 }

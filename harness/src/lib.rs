@@ -10,8 +10,8 @@
 //! ```
 
 mod plan;
+mod port;
 mod rerun;
-mod shadows;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -20,7 +20,8 @@ use std::sync::Arc;
 pub use libtest_mimic::Arguments;
 use libtest_mimic::FormatSetting;
 pub use shadowtest;
-use shadowtest::{Config, Options};
+use shadowtest::fuzz::Extension;
+use shadowtest::{Config, Error, Options};
 
 use self::plan::Plan;
 pub use self::rerun::Rerun;
@@ -28,7 +29,8 @@ pub use self::rerun::Rerun;
 /// The trials of one crate or one command line.
 #[expect(missing_debug_implementations, reason = "its options may hold a key")]
 pub struct Harness {
-    options: Options,
+    options: shadowtest::Result<Options>,
+    extensions: Vec<(String, Extension)>,
     rerun: Rerun,
 }
 
@@ -40,19 +42,41 @@ impl Harness {
         let root =
             home.ancestors().find(|folder| folder.join("Cargo.lock").exists()).unwrap_or(&home);
         let options = Options { root: root.into(), home, ..Options::default() };
-        Self::with(options.or_from_env(), Rerun::cargo())
+        Self { options: options.or_from_env(), extensions: Vec::new(), rerun: Rerun::cargo() }
     }
 
     /// For these options, with failures that end in this command.
     pub fn with(options: Options, rerun: Rerun) -> Self {
-        Self { options, rerun }
+        Self { options: Ok(options), extensions: Vec::new(), rerun }
     }
 
     /// Also checks the ports of another manifest, such as the one that a port's crate exports.
     #[must_use]
     pub fn ports_of(mut self, manifest: impl AsRef<Path>) -> Self {
-        self.options.imports.push(manifest.as_ref().into());
+        if let Ok(options) = &mut self.options {
+            options.imports.push(manifest.as_ref().into());
+        }
         self
+    }
+
+    /// Fuzzes the port with this name with invariants and strategies of your own.
+    #[must_use]
+    pub fn extend(mut self, port: &str, extension: Extension) -> Self {
+        self.extensions.push((port.into(), extension));
+        self
+    }
+
+    fn config(&self) -> shadowtest::Result<Config> {
+        let config = Config::load(self.options.as_ref().map_err(Clone::clone)?)?;
+        for (at, (name, _)) in self.extensions.iter().enumerate() {
+            let again = self.extensions[..at].iter().any(|(earlier, _)| earlier == name);
+            if again || config.ports.iter().all(|port| port.name != *name) {
+                return Err(Error::Config(format!(
+                    "`extend` must name a port of the manifest, and only once: {name}"
+                )));
+            }
+        }
+        Ok(config)
     }
 
     /// Runs the trials that the process's arguments select.
@@ -62,7 +86,7 @@ impl Harness {
 
     /// Runs the trials that `arguments` select.
     pub fn run_with(self, arguments: &Arguments) -> ExitCode {
-        let config = match Config::load(&self.options) {
+        let config = match self.config() {
             Ok(config) => config,
             Err(error) => {
                 eprintln!("error: {error}");
@@ -77,12 +101,14 @@ impl Harness {
             let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
         }
 
-        let plan = Plan::new(&config, &arguments, Arc::new(self.rerun));
+        let plan = Plan::new(&config, &self.extensions, &arguments, Arc::new(self.rerun));
         if plan.trials.len() == 1 {
             arguments.test_threads = Some(1);
         }
         let conclusion = libtest_mimic::run(&arguments, plan.trials);
-        for summary in plan.ports.iter().filter_map(|port| port.summary_text()) {
+        for summary in
+            plan.ports.iter().map(|port| port.summary_text()).filter(|text| !text.is_empty())
+        {
             match arguments.format {
                 Some(FormatSetting::Json) => eprintln!("{summary}"),
                 _ => println!("{summary}"),

@@ -6,13 +6,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Completion, Trial};
+use shadowtest::fuzz::Extension;
 use shadowtest::recording::{Focus, Library, Stored};
 use shadowtest::{Abi, Backfill, Config, Mismatch, chain, replay, report};
 
 use crate::Rerun;
-use crate::shadows::Shadows;
+use crate::port::PortTrials;
 
-const NO_RECORDINGS: &str = "no recordings: put some in a folder that `fixtures` names in shadowtest.toml \
+pub(crate) const NO_RECORDINGS: &str = "no recordings: put some in a folder that `fixtures` names in shadowtest.toml \
     (`shadowtest fetch blocks FIRST COUNT --out DIR`), or point SHADOWTEST_FIXTURES or --fixtures at them";
 
 /// A trial's work, which fails with a report.
@@ -20,7 +21,7 @@ pub(crate) type Check = Box<dyn FnOnce() -> Result<(), String> + Send>;
 
 pub(crate) struct Plan {
     pub(crate) trials: Vec<Trial>,
-    pub(crate) ports: Vec<Arc<Shadows>>,
+    pub(crate) ports: Vec<Arc<PortTrials>>,
 }
 
 /// Checks by name. Recordings of the same transaction share a name, and so a trial.
@@ -31,16 +32,22 @@ struct Checks {
 }
 
 impl Plan {
-    pub(crate) fn new(config: &Config, arguments: &Arguments, rerun: Arc<Rerun>) -> Self {
-        if config.fixtures.is_empty() && config.fixtures_optional {
+    pub(crate) fn new(
+        config: &Config,
+        extensions: &[(String, Extension)],
+        arguments: &Arguments,
+        rerun: Arc<Rerun>,
+    ) -> Self {
+        let has_code = config.ports.iter().any(|port| port.fuzz.has_deployed_code());
+        if config.fixtures.is_empty() && config.fixtures_optional && !has_code {
             let trials = config.ports.iter().map(|port| without_recordings(&port.name, arguments));
             return Self { trials: trials.collect(), ports: Vec::new() };
         }
         let exact = arguments.filter.as_deref().filter(|_| arguments.exact);
         let focus = exact.map_or(Focus::All, focus_of);
-        let (mut checks, mut ports) = gather(config, &focus);
+        let (mut checks, mut ports) = gather(config, extensions, arguments, &focus);
         if focus != Focus::All && !exact.is_some_and(|name| checks.positions.contains_key(name)) {
-            (checks, ports) = gather(config, &Focus::All);
+            (checks, ports) = gather(config, extensions, arguments, &Focus::All);
         }
         let trials = checks.named.into_iter().map(|(name, checks)| {
             let (rerun, trial) = (rerun.clone(), name.clone());
@@ -62,8 +69,13 @@ impl Plan {
     }
 }
 
-fn gather(config: &Config, focus: &Focus) -> (Checks, Vec<Arc<Shadows>>) {
-    let library = Library::open(&config.fixtures, &config.rules, focus);
+fn gather(
+    config: &Config,
+    extensions: &[(String, Extension)],
+    arguments: &Arguments,
+    focus: &Focus,
+) -> (Checks, Vec<Arc<PortTrials>>) {
+    let library = Arc::new(Library::open(&config.fixtures, &config.rules, focus));
     let mut checks = Checks::default();
 
     let files = FileNames::new(&library);
@@ -88,20 +100,21 @@ fn gather(config: &Config, focus: &Focus) -> (Checks, Vec<Arc<Shadows>>) {
         checks.add(name, Box::new(move || chains(&stored, &backfill)));
     }
 
-    let ports: Vec<_> =
-        config.ports.iter().map(|spec| Arc::new(Shadows::new(spec, &library, config))).collect();
-    for port in &ports {
-        for (at, (stored, position)) in port.transactions().enumerate() {
-            let name = format!("shadow::{}::{}", port.name(), transaction_name(stored, position));
-            let port = port.clone();
-            checks.add(name, Box::new(move || port.verdict(at)));
-        }
+    let ports = config.ports.iter().map(|spec| {
+        let extension = extensions
+            .iter()
+            .find(|(name, _)| *name == spec.name)
+            .map(|(_, extension)| extension.clone());
+        Arc::new(PortTrials::new(spec, library.clone(), config, extension.unwrap_or_default()))
+    });
+    let ports: Vec<_> = ports.collect();
+    for (name, check) in ports.iter().flat_map(PortTrials::checks) {
+        checks.add(name, check);
     }
     for port in &ports {
-        let port = port.clone();
-        let cause = (library.recordings.is_empty() && library.unreadable.is_empty())
-            .then_some(NO_RECORDINGS);
-        checks.add(format!("summary::{}", port.name()), Box::new(move || port.summarise(cause)));
+        let (port, arguments) = (port.clone(), arguments.clone());
+        checks
+            .add(format!("summary::{}", port.name()), Box::new(move || port.summarise(&arguments)));
     }
     if checks.named.is_empty() {
         let cause = if library.recordings.is_empty() {
@@ -150,7 +163,7 @@ fn without_recordings(port: &str, arguments: &Arguments) -> Trial {
     trial.with_ignored_flag(forced || arguments.list)
 }
 
-fn transaction_name(stored: &Stored, position: usize) -> String {
+pub(crate) fn transaction_name(stored: &Stored, position: usize) -> String {
     let listed = &stored.listed()[position];
     format!("{}::{}::{}", stored.number(), listed.index, listed.hash)
 }
@@ -160,7 +173,7 @@ fn focus_of(name: &str) -> Focus {
     let parts: Vec<_> = name.split("::").collect();
     match parts[..] {
         ["replay", file] => Focus::File(file.rsplit('/').next().unwrap_or(file).into()),
-        ["chain", block] | ["replay", block, _, _] | ["shadow", _, block, _, _] => {
+        ["chain", block] | ["replay", block, _, _] | ["shadow" | "fuzz_block", _, block, _, _] => {
             block.parse().map_or(Focus::All, Focus::Block)
         }
         _ => Focus::All,

@@ -38,7 +38,8 @@ impl Rerun {
 }
 
 /// The variables that choose what is checked. A node's URL is not among them: it may hold a key.
-const OPTIONS: [&str; 4] = ["CONFIG", "FIXTURES", "REPLACES", "RUNTIME"];
+const OPTIONS: &[&str] =
+    &["CONFIG", "FIXTURES", "REPLACES", "RUNTIME", "SEEDS", "RUNS", "STEPS", "MUTATIONS"];
 
 fn quote(word: &str) -> Cow<'_, str> {
     shlex::try_quote(word).unwrap_or_default()

@@ -3,10 +3,13 @@
 
 use std::marker::PhantomData;
 
+use revm::context::JournalTr;
 use revm::context::result::{EVMError, HaltReason};
-use revm::handler::{EvmTr, FrameResult, Handler, ItemOrResult, post_execution};
-use revm::interpreter::Gas;
+use revm::handler::{
+    EthFrame, EvmTr, FrameResult, Handler, ItemOrResult, MainnetHandler, post_execution,
+};
 use revm::interpreter::interpreter_action::FrameInit;
+use revm::interpreter::{FrameInput, Gas, GasTracker};
 
 use super::observer::{enter, exit, run_stepwise};
 use super::{Evm, Payment};
@@ -36,6 +39,24 @@ impl<'a> Handler for Runner<'a> {
     type Evm = Evm<'a>;
     type Error = Fault;
     type HaltReason = HaltReason;
+
+    fn first_frame_input(
+        &mut self,
+        evm: &mut Evm<'a>,
+        gas: &mut GasTracker,
+    ) -> Result<Option<FrameInit>, Fault> {
+        let mut plain = MainnetHandler::<Evm<'a>, Fault, EthFrame>::default();
+        let Payment::Free(sender) = self.payment else { return plain.first_frame_input(evm, gas) };
+        self.load_accounts(evm)?;
+        let mut first = plain.first_frame_input(evm, gas)?;
+        if let Some(FrameInit { frame_input: FrameInput::Call(call), .. }) = &mut first {
+            call.caller = sender;
+            if call.transfers_value() {
+                evm.ctx.journaled_state.load_account(sender)?;
+            }
+        }
+        Ok(first)
+    }
 
     fn run_exec_loop(&mut self, evm: &mut Evm<'a>, first: FrameInit) -> Result<FrameResult, Fault> {
         let mut next = ItemOrResult::Item(first);

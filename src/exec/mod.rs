@@ -3,12 +3,13 @@
 
 mod db;
 mod handler;
+mod hooks;
 mod observer;
 
 use std::cell::RefCell;
 
 use alloy_evm::EvmEnv;
-use alloy_primitives::Bytes;
+use alloy_primitives::{Address, Bytes};
 use revm::context::result::{EVMError, ExecutionResult};
 use revm::context::{
     BlockEnv, CfgEnv, Context, FrameStack, Journal, JournalEntry, JournalInner, LocalContext, TxEnv,
@@ -22,7 +23,7 @@ use self::db::Db;
 use self::handler::Runner;
 use self::observer::Watch;
 pub use self::observer::{Allowance, Call, CallKind};
-pub(crate) use self::observer::{CodeRead, Observer};
+pub(crate) use self::observer::{CodeRead, Observer, Progress};
 use crate::error::{Error, Result};
 use crate::outcome::Outcome;
 use crate::world::{Account, Field, State, Unknown};
@@ -54,8 +55,9 @@ pub(crate) enum Payment {
     Real,
     /// As if this much gas had been used, so that balances compare between runs of unequal cost.
     AsFor(u64),
-    /// Not at all, like a system call: nothing is asked of the sender and its nonce stays.
-    Free,
+    /// Not at all, like a system call. No nonce moves, and the call comes from this account, which
+    /// may be a contract; the transaction's own sender is only its origin.
+    Free(Address),
 }
 
 /// The buffers of an EVM, which cost more to allocate than a simple transaction does to run.
@@ -83,8 +85,8 @@ pub(crate) fn run<'a>(
         BUFFERS.take().unwrap_or_else(|| Buffers::new(spec));
     journal.set_spec_id(spec);
     let mut instructions = EthInstructions::new_mainnet_with_spec(spec);
-    if observer.is_some() {
-        observer::hook(instructions.instruction_table_mut());
+    if let Some(observer) = &observer {
+        hooks::install(instructions.instruction_table_mut(), observer.wants_decisions());
     }
     let ctx = Context {
         block: &env.block_env,
@@ -100,7 +102,7 @@ pub(crate) fn run<'a>(
 
     let mut runner = Runner::new(payment);
     let result = match payment {
-        Payment::Free => runner.run_system_call(&mut evm),
+        Payment::Free(_) => runner.run_system_call(&mut evm),
         _ => runner.run(&mut evm),
     };
 
@@ -139,23 +141,29 @@ impl Run {
             success: Some(result.is_success()),
             gas_used: result.tx_gas_used(),
             logs: result.into_logs(),
-            writes: Vec::with_capacity(8),
+            writes: Vec::new(),
             codes: Vec::new(),
         };
+        outcome.write_all(touched);
+        Self { outcome, output, unknown }
+    }
+}
+
+impl Outcome {
+    fn write_all(&mut self, touched: &EvmState) {
         for (&address, account) in touched.iter().filter(|(_, account)| account.is_touched()) {
             let old = plain(&account.original_info());
             let new = (!account.is_selfdestructed()).then(|| plain(&account.info));
-            outcome.write_account(address, old, new);
+            self.write_account(address, old, new);
             let Some(new) = new else { continue };
             if new.code_hash != old.code_hash && new.has_code() {
-                outcome.codes.extend(account.info.code.clone());
+                self.codes.extend(account.info.code.clone());
             }
             for (&slot, value) in account.changed_storage_slots() {
-                outcome.writes.push(((address, Field::Slot(slot)), value.present_value));
+                self.writes.push(((address, Field::Slot(slot)), value.present_value));
             }
         }
-        outcome.sort();
-        Self { outcome, output, unknown }
+        self.sort();
     }
 }
 

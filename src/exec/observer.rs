@@ -1,52 +1,81 @@
-//! Watching and steering a run. Only the few instructions of interest are hooked, so that an
-//! observed run is nearly as fast as a plain one.
+//! Watching and steering a run.
 
-use alloy_primitives::{Address, B256, Bytes, Log, U256};
+use alloy_primitives::{Address, Bytes, Log, U256};
 use revm::bytecode::Bytecode;
-use revm::bytecode::opcode::{
-    CALL, CALLCODE, DELEGATECALL, EXTCODECOPY, EXTCODEHASH, EXTCODESIZE, GAS, ISZERO, KECCAK256,
-    SSTORE, STATICCALL, SUB,
-};
 use revm::context::result::EVMError;
+use revm::context::{JournalEntry, JournalInner};
 use revm::handler::{EthFrame, FrameInitOrResult, FrameResult};
-use revm::interpreter::instructions::{InstructionTable, contract, host, system};
-use revm::interpreter::interpreter::EthInterpreter;
 use revm::interpreter::interpreter_types::{Jumps, LoopControl};
-use revm::interpreter::{
-    CallScheme, CreateScheme, FrameInput, Instruction, InstructionContext, InstructionExecResult,
-    Interpreter, InterpreterResult,
-};
+use revm::interpreter::{CallScheme, CreateScheme, FrameInput, InterpreterResult};
 use serde::Serialize;
 
 use super::{Ctx, Evm};
 use crate::error::Error;
+use crate::outcome::Outcome;
 
 /// Sees a run, and may change what its code learns about gas and about other code.
 pub(crate) trait Observer {
-    /// A call starts, after these `logs`. Returns its gas, and code to run in place of its own.
-    fn enter(&mut self, call: Call, logs: &[Log]) -> (u64, Option<&Bytecode>);
+    /// A call starts. Returns its gas, and code to run in place of its own.
+    fn enter(&mut self, call: Call, so_far: Progress<'_>) -> (u64, Option<&Bytecode>);
 
     /// The innermost call ends. Returns the gas that its caller gets back.
-    fn exit(&mut self, result: &InterpreterResult, logs: &[Log]) -> u64;
+    fn exit(&mut self, result: &InterpreterResult, _so_far: Progress<'_>) -> u64 {
+        result.gas.remaining()
+    }
 
     /// The running code writes to its storage.
-    fn store(&mut self, slot: U256, value: U256);
+    fn store(&mut self, _slot: U256, _value: U256) {}
 
     /// The running code hashes two words, as it does to find the slot of a mapping's entry.
-    fn hash(&mut self, words: [U256; 2], hash: U256);
+    fn hash(&mut self, _words: [U256; 2], _hash: U256) {}
 
     /// The running code asks how much gas is `left`, other than to pass it on. Returns the answer.
-    fn read_gas(&mut self, left: u64) -> u64;
+    fn read_gas(&mut self, left: u64) -> u64 {
+        left
+    }
 
     /// The running code looks at the code of an account. Returns the code to show it instead.
-    fn read_code(&mut self, of: Address, read: CodeRead) -> Option<&Bytecode>;
+    fn read_code(&mut self, _of: Address, _read: CodeRead) -> Option<&Bytecode> {
+        None
+    }
 
     /// Whether [`Self::step`] is to be called for the running code.
-    fn wants_steps(&self) -> bool;
+    fn wants_steps(&self) -> bool {
+        false
+    }
 
     /// An instruction ran and took `cost` gas, which includes what it gave to a callee. Execution
     /// goes on at `next`.
-    fn step(&mut self, pc: usize, opcode: u8, cost: u64, next: usize);
+    fn step(&mut self, _pc: usize, _opcode: u8, _cost: u64, _next: usize) {}
+
+    /// Whether [`Self::arrive`] and [`Self::compare`] are to be called in this run.
+    fn wants_decisions(&self) -> bool {
+        false
+    }
+
+    /// After a jump, taken or not, execution goes on at `pc`.
+    fn arrive(&mut self, _pc: usize) {}
+
+    /// The instruction at `pc` compares two words, for order or only for equality. Signed words
+    /// come shifted, so that they too order as unsigned ones.
+    fn compare(&mut self, _pc: usize, _words: [U256; 2], _ordered: bool) {}
+}
+
+/// What a run has done so far.
+#[derive(Clone, Copy)]
+pub(crate) struct Progress<'a>(&'a JournalInner<JournalEntry>);
+
+impl<'a> Progress<'a> {
+    pub(crate) fn logs(self) -> &'a [Log] {
+        &self.0.logs
+    }
+
+    /// The changes to state, as if the transaction ended here.
+    pub(crate) fn changes(self) -> Outcome {
+        let mut outcome = Outcome::default();
+        outcome.write_all(&self.0.state);
+        outcome
+    }
 }
 
 /// A call or a creation, as its caller made it.
@@ -107,12 +136,10 @@ pub(crate) enum CodeRead {
 
 /// The observer, and what the hooks remember between two instructions.
 pub(super) struct Watch<'a> {
-    observer: Option<&'a mut (dyn Observer + 'a)>,
-    forwarding: bool,
-    allowance: Allowance,
+    pub(super) observer: Option<&'a mut (dyn Observer + 'a)>,
+    pub(super) forwarding: bool,
+    pub(super) allowance: Allowance,
 }
-
-type Step<'s, 'a> = InstructionContext<'s, Ctx<'a>, EthInterpreter>;
 
 impl<'a> Watch<'a> {
     pub(super) fn new(observer: Option<&'a mut (dyn Observer + 'a)>) -> Self {
@@ -128,7 +155,7 @@ pub(super) fn enter(evm: &mut Evm<'_>, frame: &mut FrameInput) {
     let ctx = &mut evm.ctx;
     let Some(observer) = &mut ctx.chain.observer else { return };
     let account = |address| ctx.journaled_state.inner.state.get(&address).map(|found| &found.info);
-    let logs = &ctx.journaled_state.inner.logs;
+    let so_far = Progress(&ctx.journaled_state.inner);
     match frame {
         FrameInput::Call(call) => {
             let to = call.bytecode_address;
@@ -155,7 +182,7 @@ pub(super) fn enter(evm: &mut Evm<'_>, frame: &mut FrameInput) {
                 gas: call.gas_limit,
                 allowance,
             };
-            let (gas, code) = observer.enter(entered, logs);
+            let (gas, code) = observer.enter(entered, so_far);
             call.gas_limit = gas;
             if let Some(code) = code {
                 call.known_bytecode.1 = code.clone();
@@ -176,7 +203,7 @@ pub(super) fn enter(evm: &mut Evm<'_>, frame: &mut FrameInput) {
                 gas: create.gas_limit(),
                 allowance: Allowance::Rest,
             };
-            create.set_gas_limit(observer.enter(entered, logs).0);
+            create.set_gas_limit(observer.enter(entered, so_far).0);
         }
         FrameInput::Empty => {}
     }
@@ -184,7 +211,8 @@ pub(super) fn enter(evm: &mut Evm<'_>, frame: &mut FrameInput) {
 
 pub(super) fn exit(ctx: &mut Ctx<'_>, result: &mut FrameResult) {
     if let Some(observer) = &mut ctx.chain.observer {
-        let returned = observer.exit(result.interpreter_result(), &ctx.journaled_state.inner.logs);
+        let returned =
+            observer.exit(result.interpreter_result(), Progress(&ctx.journaled_state.inner));
         result.gas_mut().set_remaining(returned);
     }
 }
@@ -215,98 +243,4 @@ pub(super) fn run_stepwise(
     let next = frame.process_next_action::<_, EVMError<Error>>(&mut evm.ctx, action)?;
     frame.set_finished(next.is_result());
     Ok(next)
-}
-
-pub(super) fn hook(table: &mut InstructionTable<EthInterpreter, Ctx<'_>>) {
-    table[SSTORE as usize] = Instruction::new(store);
-    table[KECCAK256 as usize] = Instruction::new(hash);
-    table[GAS as usize] = Instruction::new(gas);
-    table[CALL as usize] = Instruction::new(call::<CALL>);
-    table[CALLCODE as usize] = Instruction::new(call::<CALLCODE>);
-    table[DELEGATECALL as usize] = Instruction::new(call::<DELEGATECALL>);
-    table[STATICCALL as usize] = Instruction::new(call::<STATICCALL>);
-    table[EXTCODESIZE as usize] = Instruction::new(read_code::<EXTCODESIZE>);
-    table[EXTCODEHASH as usize] = Instruction::new(read_code::<EXTCODEHASH>);
-    table[EXTCODECOPY as usize] = Instruction::new(read_code::<EXTCODECOPY>);
-}
-
-fn store(step: Step<'_, '_>) -> InstructionExecResult {
-    if let Some(observer) = &mut step.host.chain.observer {
-        observer.store(operand(step.interpreter, 0), operand(step.interpreter, 1));
-    }
-    host::sstore(step)
-}
-
-fn hash(Step { interpreter, host }: Step<'_, '_>) -> InstructionExecResult {
-    let [offset, length] = [0, 1].map(|n| operand(interpreter, n));
-    system::keccak256(Step { interpreter, host })?;
-    if length == U256::from(64)
-        && let Some(observer) = &mut host.chain.observer
-    {
-        let words = [0, 32].map(|at| interpreter.memory.get_u256(offset.to::<usize>() + at));
-        observer.hash(words, operand(interpreter, 0));
-    }
-    Ok(())
-}
-
-fn gas(Step { interpreter, host }: Step<'_, '_>) -> InstructionExecResult {
-    system::gas(Step { interpreter, host })?;
-    // Old compilers keep back the cost of the call itself.
-    host.chain.forwarding = matches!(
-        upcoming(interpreter),
-        [CALL | CALLCODE | DELEGATECALL | STATICCALL, ..]
-            | [SUB, CALL | CALLCODE | DELEGATECALL | STATICCALL, ..]
-    );
-    if !host.chain.forwarding
-        && let Some(observer) = &mut host.chain.observer
-    {
-        interpreter.stack.set(0, U256::from(observer.read_gas(interpreter.gas.remaining())))?;
-    }
-    Ok(())
-}
-
-fn call<const OPCODE: u8>(step: Step<'_, '_>) -> InstructionExecResult {
-    let forwarding = std::mem::take(&mut step.host.chain.forwarding);
-    step.host.chain.allowance = match u32::try_from(operand(step.interpreter, 0)) {
-        Ok(gas) if !forwarding => Allowance::Amount(gas.into()),
-        _ => Allowance::Rest,
-    };
-    contract::call::<OPCODE, _, _>(step)
-}
-
-fn read_code<const OPCODE: u8>(Step { interpreter, host }: Step<'_, '_>) -> InstructionExecResult {
-    let [address, destination, offset, length] = [0, 1, 2, 3].map(|n| operand(interpreter, n));
-    match OPCODE {
-        EXTCODESIZE => host::extcodesize(Step { interpreter, host })?,
-        EXTCODEHASH => host::extcodehash(Step { interpreter, host })?,
-        _ => host::extcodecopy(Step { interpreter, host })?,
-    }
-    let exists = OPCODE == EXTCODESIZE && matches!(upcoming(interpreter), [ISZERO, ..]);
-    let read = if exists { CodeRead::Exists } else { CodeRead::Content };
-    let address = Address::from_word(B256::from(address));
-    let observer = host.chain.observer.as_mut();
-    let Some(code) = observer.and_then(|observer| observer.read_code(address, read)) else {
-        return Ok(());
-    };
-    match OPCODE {
-        EXTCODESIZE => interpreter.stack.set(0, U256::from(code.len()))?,
-        EXTCODEHASH => interpreter.stack.set(0, code.hash_slow().into())?,
-        _ if length.is_zero() => {}
-        _ => interpreter.memory.set_data(
-            destination.saturating_to(),
-            offset.saturating_to::<usize>().min(code.len()),
-            length.saturating_to(),
-            code.original_byte_slice(),
-        ),
-    }
-    Ok(())
-}
-
-/// A stack item, or zero where the instruction itself is about to fail for lack of it.
-fn operand(interpreter: &Interpreter, depth: usize) -> U256 {
-    interpreter.stack.peek(depth).unwrap_or_default()
-}
-
-fn upcoming(interpreter: &Interpreter) -> &[u8] {
-    interpreter.bytecode.bytes_slice().get(interpreter.bytecode.pc()..).unwrap_or_default()
 }

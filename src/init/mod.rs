@@ -106,7 +106,8 @@ impl Init {
         if let Some(code) = &self.runtime {
             match code.extension().and_then(|extension| extension.to_str()) {
                 Some("sol") => {
-                    port["build"] = build([("tool", "solc"), ("source", &relative(code)?)])
+                    port["build"] = build([("tool", "solc"), ("source", &relative(code)?)]);
+                    port["build"]["settings"]["optimizer"]["enabled"] = value(true);
                 }
                 Some("vy") => {
                     port["build"] = build([("tool", "vyper"), ("source", &relative(code)?)])

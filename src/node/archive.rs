@@ -189,6 +189,10 @@ impl Archive for Recorder {
         state.supply(&case.recorded, unknown)
     }
 
+    fn code(&self, address: Address) -> Result<Bytes> {
+        Self::code(self, address, None)
+    }
+
     fn balance(&self, block: &Block, number: u64, address: Address) -> Result<Option<U256>> {
         if !self.has(block)? {
             return Ok(None);

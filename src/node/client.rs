@@ -8,7 +8,10 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use alloy_primitives::U64;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use itertools::Itertools;
+use percent_encoding::percent_decode_str;
 use reqwest::blocking::Client;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{StatusCode, Url};
@@ -179,7 +182,12 @@ impl Node {
             .map(String::from)
             .chain(url.query_pairs().map(|(_, value)| value.into_owned()))
             .filter(|part| part.len() >= 3);
-        let longest_first = parts.sorted_by_key(|part| std::cmp::Reverse(part.len()));
+        let decoded = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
+        let basic = url
+            .password()
+            .map(|password| STANDARD.encode(decoded(&format!("{}:{password}", url.username()))));
+        let forms = parts.flat_map(|part| [decoded(&part), part]).chain(basic);
+        let longest_first = forms.sorted_by_key(|part| std::cmp::Reverse(part.len()));
         longest_first.fold(text.to_owned(), |text, part| text.replace(&part, "***"))
     }
 

@@ -22,8 +22,9 @@ const SAFE_DEPTH: u64 = 8;
 /// A year of mainnet.
 const MAX_BLOCKS: u64 = 3_000_000;
 
-/// How many blocks go into one pack of one contract's transactions, to share their code.
-const BLOCKS_PER_PACK: usize = 256;
+/// How many blocks go into one pack of one contract's transactions, to share their code. An
+/// interruption loses at most that many.
+const BLOCKS_PER_PACK: usize = 64;
 
 /// After this many blocks have failed, the node is taken to be of no use.
 const MAX_FAILURES: usize = 8;
@@ -118,7 +119,8 @@ impl Fetch {
         if range.end().saturating_sub(*range.start()) >= MAX_BLOCKS {
             return Err(Error::Config(format!("a range may have at most {MAX_BLOCKS} blocks")));
         }
-        let there = self.recorded(touching)?;
+        let chain_id = self.recorder.node.chain_id()?;
+        let there = self.recorded(touching, chain_id)?;
         let wanted = range
             .clone()
             .filter(|number| !there.iter().any(|span| span.contains(number)))
@@ -159,7 +161,10 @@ impl Fetch {
                     .iter()
                     .map(|(_, recording)| recording)
                     .filter(|kept| !kept.transactions.is_empty());
-                write_pack(kept, &self.out.join(name).with_extension(partial_extension(touching)))?;
+                write_pack(
+                    kept,
+                    &self.out.join(name).with_extension(partial_extension(touching, chain_id)),
+                )?;
             }
         }
         Ok(fetched)
@@ -195,8 +200,11 @@ impl Fetch {
     }
 
     /// The blocks that the folder has already, by the names of those of its files that are sound.
-    fn recorded(&self, touching: Option<Target>) -> Result<Vec<RangeInclusive<u64>>> {
-        let chain_id = self.recorder.node.chain_id()?;
+    fn recorded(
+        &self,
+        touching: Option<Target>,
+        chain_id: u64,
+    ) -> Result<Vec<RangeInclusive<u64>>> {
         files::create_parent(&self.out.join("any"))?;
         let mut spans = Vec::new();
         for path in self.out.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
@@ -216,7 +224,7 @@ impl Fetch {
                 return Err(Error::invalid(&path, cause));
             }
             let searched = touching.is_some()
-                && path.to_string_lossy().ends_with(&partial_extension(touching));
+                && path.to_string_lossy().ends_with(&partial_extension(touching, chain_id));
             if searched && library.unreadable.is_empty() {
                 spans.push(span);
             }
@@ -245,14 +253,17 @@ impl Format {
     }
 }
 
-/// Tells apart the packs of different contracts in one folder.
-fn partial_extension(touching: Option<Target>) -> String {
-    let identity = match touching {
-        Some(Target::Address(address) | Target::Proxy(address)) => keccak256(address),
+/// Tells apart the packs of different contracts and chains in one folder, the empty ones too.
+fn partial_extension(touching: Option<Target>, chain_id: u64) -> String {
+    let contract = match touching {
+        Some(Target::Address(address) | Target::Proxy(address)) => address.into_word(),
         Some(Target::Code(hash)) => hash,
         None => B256::ZERO,
     };
-    format!("{}.pack", alloy_primitives::hex::encode(&identity[..6]))
+    format!(
+        "{}.pack",
+        alloy_primitives::hex::encode(&keccak256(format!("{chain_id} {contract}"))[..6])
+    )
 }
 
 fn write_pack<'a>(recordings: impl IntoIterator<Item = &'a Recording>, path: &Path) -> Result<()> {

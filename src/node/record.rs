@@ -280,6 +280,7 @@ impl Recorder {
             });
         }
 
+        let (spec, chain) = (draft.env.cfg_env.spec, draft.block.chain_id);
         // The receipt is vouched for by the header, so it tells whose fault this is.
         let (report, gives_receipt) = problem.unwrap_or_else(|malformed| (malformed, true));
         Err(Error::Node(if gives_receipt || matches!(draft.execute(tx), Ok(Ok(()))) {
@@ -289,7 +290,8 @@ impl Recorder {
         } else {
             format!(
                 "the replay does not give its receipt, and the node's state does not show the trace to be \
-                 wrong. The fault is ours, unless the chain has other rules than the manifest names: {report}"
+                 wrong. The fault is ours, unless the block ran under other rules than {spec}'s, which \
+                 [chain.{chain}] in the manifest can name: {report}"
             )
         }))
     }

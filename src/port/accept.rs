@@ -9,6 +9,8 @@ use toml::Value;
 
 use super::call::function;
 use crate::error::ensure;
+use crate::exec::Call;
+use crate::fuzz::Form;
 use crate::shadow::{End, Frame, Reader};
 
 /// How far into a mapping's entry a slot may lie, for entries that are structs.
@@ -21,6 +23,8 @@ pub struct Accept {
     /// Why it is intended.
     pub reason: String,
     scope: Scope,
+    /// The user's word that its storage is unused on the chain, and so reads as zero.
+    pub(crate) is_new: bool,
     written: String,
 }
 
@@ -35,9 +39,23 @@ enum Scope {
     Event(B256),
     Slot(U256),
     /// Every entry of the mapping at this slot.
-    Mapping(U256),
+    Mapping(U256, Option<Layout>),
     /// That this contract's check of gas or code now reverts the transaction.
     Reader(Address),
+    /// Which calls a function makes, or all of them do.
+    Outgoing(Option<Selector>),
+    /// Whatever comes of generated calls that are malformed in this way.
+    Calls(Form),
+    /// Whatever comes of generated calls of a function that the deployed code refuses.
+    NewFunction(Selector),
+}
+
+/// The order in which a compiler hashes a mapping's key and its slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Layout {
+    Solidity,
+    Vyper,
 }
 
 impl Accept {
@@ -74,16 +92,37 @@ impl Accept {
     ) -> bool {
         match self.scope {
             Scope::Slot(accepted) => slot == accepted,
-            Scope::Mapping(base) => {
-                let entry = |slot: U256| {
-                    (0..ENTRY_SLOTS).find_map(|at| preimage(slot.wrapping_sub(U256::from(at))))
+            Scope::Mapping(base, layout) => {
+                let parent = |slot: U256| {
+                    let words = (0..ENTRY_SLOTS)
+                        .find_map(|at| preimage(slot.wrapping_sub(U256::from(at))))?;
+                    match (layout, words) {
+                        (Some(Layout::Vyper), [parent, _]) => Some(parent),
+                        // With no layout named, a small key may be the slot of a Vyper mapping.
+                        (None, [key, _]) if key.bit_len() <= 16 => None,
+                        (_, [_, parent]) => Some(parent),
+                    }
                 };
-                // Only Solidity's order: under Vyper's too, a key could pass for the base.
-                let mut bases = std::iter::successors(entry(slot), |[_, base]| entry(*base));
-                bases.any(|[_, found]| found == base)
+                std::iter::successors(parent(slot), |slot| parent(*slot)).any(|found| found == base)
             }
             _ => false,
         }
+    }
+
+    pub(crate) fn covers_outgoing(&self, call: &Call) -> bool {
+        matches!(self.scope, Scope::Outgoing(selector) if selector.is_none() || selector == call.selector())
+    }
+
+    /// Whether it excuses a generated call as a whole, in which the deployed code `refused` calls
+    /// of these functions.
+    pub(crate) fn covers_call(&self, form: Form, refused: &[Selector]) -> bool {
+        self.scope == Scope::Calls(form)
+            || refused.iter().any(|selector| self.scope == Scope::NewFunction(*selector))
+    }
+
+    /// Whether it lets the storage of the two codes drift apart.
+    pub(crate) fn covers_storage(&self) -> bool {
+        matches!(self.scope, Scope::Slot(_) | Scope::Mapping(..))
     }
 
     pub(crate) fn covers_reader(&self, reader: &Reader) -> bool {
@@ -102,11 +141,25 @@ impl TryFrom<toml::Table> for Accept {
     type Error = String;
 
     fn try_from(mut table: toml::Table) -> Result<Self, String> {
-        const KEYS: &str =
-            "`revert`, `revert_padding`, `returns`, `event`, `slot`, `mapping` or `reader`";
+        const KEYS: &str = "`revert`, `revert_padding`, `returns`, `event`, `slot`, `mapping`, `reader`, `new_function`, `outgoing` or `calls`";
         let reason = table.remove("reason");
         let reason = reason.as_ref().and_then(Value::as_str).map(str::trim).unwrap_or_default();
         ensure!(!reason.is_empty(), "an accepted difference needs a `reason`");
+        let is_new = table
+            .remove("new")
+            .map(bool::deserialize)
+            .transpose()
+            .map_err(|_| "`new` takes true or false")?;
+        let layout = table
+            .remove("layout")
+            .map(Layout::deserialize)
+            .transpose()
+            .map_err(|_| "`layout` takes `solidity` or `vyper`")?;
+        ensure!(
+            is_new.is_none() || table.contains_key("slot") || table.contains_key("mapping"),
+            "`new` goes with `slot` or `mapping`"
+        );
+        ensure!(layout.is_none() || table.contains_key("mapping"), "`layout` goes with `mapping`");
         let mut entries = table.iter();
         let (Some((key, value)), None) = (entries.next(), entries.next()) else {
             return Err(format!("an accepted difference has exactly one of {KEYS}"));
@@ -128,12 +181,25 @@ impl TryFrom<toml::Table> for Accept {
                     .or_else(|_| Event::parse(&text).map(|event| event.selector()))
                     .map_err(|_| refuse("a signature or a topic"))?,
             ),
+            "outgoing" if text == "*" => Scope::Outgoing(None),
+            "outgoing" => Scope::Outgoing(Some(selector()?)),
+            "calls" => Scope::Calls(
+                (Form::ALL[1..].iter().copied().find(|form| form.to_string() == text)).ok_or_else(
+                    || refuse("`short-calldata`, `dirty-addresses` or `dirty-values`"),
+                )?,
+            ),
+            "new_function" => Scope::NewFunction(selector()?),
             "slot" => Scope::Slot(number()?),
-            "mapping" => Scope::Mapping(number()?),
+            "mapping" => Scope::Mapping(number()?, layout),
             "reader" => Scope::Reader(text.parse().map_err(|_| refuse("an address"))?),
             _ => return Err(format!("unknown field `{key}`, expected {KEYS}")),
         };
-        Ok(Self { reason: reason.into(), scope, written: format!("{key} = {value}") })
+        Ok(Self {
+            reason: reason.into(),
+            scope,
+            is_new: is_new == Some(true),
+            written: format!("{key} = {value}"),
+        })
     }
 }
 

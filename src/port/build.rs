@@ -37,7 +37,7 @@ pub struct Build {
     output: Option<PathBuf>,
     /// Where to keep the artifact in place of the cache, so that it can be committed.
     #[serde(skip_serializing)]
-    keep: Option<PathBuf>,
+    pub(super) keep: Option<PathBuf>,
     #[serde(skip)]
     base: PathBuf,
 }
@@ -60,7 +60,7 @@ struct Stamp {
 }
 
 impl Build {
-    pub(super) fn within(self, base: &Path) -> Self {
+    pub(crate) fn within(self, base: &Path) -> Self {
         Self { base: base.into(), ..self }
     }
 

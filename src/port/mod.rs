@@ -17,11 +17,12 @@ pub use self::accept::Accept;
 pub use self::artifact::Artifact;
 pub use self::build::Build;
 pub use self::call::CallSpec;
-pub(crate) use self::placement::{Placement, Unplaced};
+pub(crate) use self::placement::{Placement, Unplaced, free_call};
 pub use self::source_map::{Location, SourceFile, SourceMap};
 pub use self::target::Target;
 use crate::abi::Abi;
 use crate::error::{Error, Result};
+use crate::fuzz::FuzzSpec;
 
 /// A port as the manifest and the options describe it. Nothing has been built yet.
 #[derive(Clone, Debug)]
@@ -40,6 +41,8 @@ pub struct PortSpec {
     pub migration: Vec<CallSpec>,
     /// The differences that are intended.
     pub accepts: Vec<Accept>,
+    /// How it is fuzzed.
+    pub fuzz: FuzzSpec,
 }
 
 /// Where a port's code comes from.
@@ -52,7 +55,7 @@ pub enum Origin {
 }
 
 /// A port that is ready to run.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Port {
     /// Its part of the names of trials.
     pub name: String,
@@ -82,15 +85,17 @@ pub(crate) struct PortTable {
     migration: Vec<CallSpec>,
     #[serde(default)]
     accept: Vec<Accept>,
+    #[serde(default)]
+    pub(crate) fuzz: FuzzSpec,
 }
 
 impl PortTable {
-    /// Paths are taken from `base`. A `target` or `runtime` overrides the table's own.
+    /// Paths are taken from `base`. `replaces`, with its own base, or `runtime` overrides the table's own.
     pub(crate) fn spec(
         self,
         name: &str,
         base: &Path,
-        target: Option<Target>,
+        replaces: Option<(&str, &Path)>,
         runtime: Option<&Path>,
     ) -> Result<PortSpec> {
         let refuse = |cause: &str| Err(Error::Config(format!("port `{name}` {cause}")));
@@ -98,13 +103,21 @@ impl PortTable {
         {
             return refuse("must be named with letters, digits, `-`, `_` and `.`");
         }
-        let target = match (target, self.replaces, self.proxy) {
-            (Some(target), ..) => target,
-            (_, Some(replaces), None) => Target::parse(&replaces, base)?,
+        let own = self.replaces.as_deref().map(|text| (text, base));
+        let target = match (replaces, own, self.proxy) {
+            (Some((text, base)), ..) | (_, Some((text, base)), None) => Target::parse(text, base)?,
             (_, None, Some(proxy)) => Target::Proxy(proxy),
             (_, None, None) => return refuse("does not say what it `replaces` (--replaces)"),
             _ => return refuse("has both `replaces` and `proxy`; keep one"),
         };
+        let code_file = replaces.or(own).map(|(text, base)| base.join(text));
+        let code_file =
+            code_file.filter(|file| matches!(target, Target::Code(_)) && file.is_file());
+        // Other code for the same contract still has the interface of the manifest's.
+        let kept =
+            self.build.as_ref().and_then(|build| build.keep.clone()).or(self.runtime.clone());
+        let kept =
+            kept.filter(|file| runtime.is_some() && Artifact::read_abi(&base.join(file)).is_ok());
         let code = match (runtime, self.runtime, self.build) {
             (Some(runtime), ..) => Origin::File(runtime.into()),
             (_, Some(runtime), None) => Origin::File(base.join(runtime)),
@@ -118,10 +131,11 @@ impl PortTable {
             name: name.into(),
             target,
             code,
-            abi: self.abi.map(|abi| base.join(abi)),
+            abi: self.abi.or(kept).map(|abi| base.join(abi)),
             constructor: self.constructor,
             migration: self.migration,
             accepts: self.accept,
+            fuzz: self.fuzz.within(base, code_file),
         })
     }
 }
@@ -146,6 +160,9 @@ impl PortSpec {
                 let arguments =
                     arguments.map_err(|cause| refuse(format!("constructor: {cause}")))?;
                 Some((call.clone(), [&creation[..], &arguments].concat().into()))
+            }
+            (Some(_), None) if artifact.has_immutables => {
+                return Err(refuse("its code has immutables, and its artifact has no creation code to fill them in".into()));
             }
             (None, _) if artifact.has_immutables => {
                 return Err(refuse(format!(

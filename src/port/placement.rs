@@ -89,7 +89,8 @@ impl Port {
         world.accounts.insert(address, Account { nonce: 1, code_hash, ..Account::EMPTY });
         world.slots.retain(|(owner, _), _| *owner != address);
         let tx = free_call(call.from, address, Bytes::new());
-        let trace = Setup { world: &world, tx: &tx, payment: Payment::Free, ..setup }.run()?;
+        let trace =
+            Setup { world: &world, tx: &tx, payment: Payment::Free(call.from), ..setup }.run()?;
         let own =
             |unknown: &Unknown| matches!(unknown, Unknown::Slot(owner, _) if *owner == address);
         let lacking = trace.unknown().filter(|unknown| !own(unknown)).collect_vec();
@@ -112,8 +113,14 @@ impl Port {
             for &to in if call.to.is_some() { call.to.as_slice() } else { accounts } {
                 let tx = free_call(call.from, to, input.clone());
                 let port = Some(&*placement);
-                let trace = Setup { world: &world, tx: &tx, payment: Payment::Free, port, ..setup }
-                    .run()?;
+                let trace = Setup {
+                    world: &world,
+                    tx: &tx,
+                    payment: Payment::Free(call.from),
+                    port,
+                    ..setup
+                }
+                .run()?;
                 placement.unknown.extend(trace.unknown());
                 if trace.run.outcome.success == Some(false) && !placement.unknown.is_empty() {
                     return Err(Unplaced::Lacks(std::mem::take(&mut placement.unknown)));
@@ -137,7 +144,7 @@ impl Port {
     }
 }
 
-fn free_call(caller: Address, to: Address, data: Bytes) -> TxEnv {
+pub(crate) fn free_call(caller: Address, to: Address, data: Bytes) -> TxEnv {
     TxEnv { caller, kind: TxKind::Call(to), data, gas_limit: AMPLE_GAS, ..TxEnv::default() }
 }
 

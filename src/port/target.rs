@@ -9,7 +9,7 @@ use alloy_primitives::{Address, B256};
 use super::Artifact;
 use crate::error::{Error, Result};
 use crate::exec::{Call, CallKind};
-use crate::recording::{Library, Stored};
+use crate::recording::{Library, Stored, UNKNOWN_CODE};
 use crate::world::World;
 
 /// What a port replaces.
@@ -54,7 +54,10 @@ impl Target {
     /// since a port changes that too.
     pub fn transactions(self, library: &Library) -> impl Iterator<Item = (&Arc<Stored>, usize)> {
         library.transactions().filter(move |(stored, position)| {
-            stored.contracts(*position).any(|(address, hash)| self.matches(address, hash))
+            stored.contracts(*position).any(|(address, hash)| {
+                self.matches(address, hash)
+                    || (hash == UNKNOWN_CODE && matches!(self, Self::Code(_)))
+            })
         })
     }
 

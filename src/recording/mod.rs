@@ -27,6 +27,9 @@ pub(crate) use self::{json::brief, source::named_blocks};
 use crate::outcome::Outcome;
 use crate::world::World;
 
+/// Stands for the code hash of an EIP-7702 target that a trace left out, which may be any code.
+pub(crate) const UNKNOWN_CODE: B256 = B256::ZERO;
+
 /// A signed transaction of any of Ethereum's five types.
 pub type Envelope = EthereumTxEnvelope<TxEip4844>;
 
@@ -91,6 +94,26 @@ impl Transaction {
         self.envelope.authorization_list().unwrap_or_default().iter().filter_map(|signed| {
             Some((recover_signer(&signed.signature().ok()?, signed.signature_hash()).ok()?, signed))
         })
+    }
+
+    /// Those of its absent EIP-7702 targets that it shows signs of having run: the account that
+    /// delegates is its recipient, logs, or has storage in its trace.
+    pub(crate) fn unrecorded_delegates(&self) -> impl Iterator<Item = Address> {
+        let standing = self
+            .pre
+            .contracts()
+            .filter_map(|(at, hash)| Some((at, self.pre.codes.get(&hash)?.eip7702_address()?)));
+        let delegations = standing
+            .chain(self.authorisations().map(|(authority, signed)| (authority, signed.address)));
+        let absent = self.absent_delegates();
+        let ran = |account: Address| {
+            self.envelope.to() == Some(account)
+                || self.outcome.logs.iter().any(|log| log.address == account)
+                || self.pre.slots.keys().any(|(owner, _)| *owner == account)
+        };
+        delegations
+            .filter(move |(account, target)| absent.contains(target) && ran(*account))
+            .map(|(_, target)| target)
     }
 
     /// The EIP-7702 targets that it could run and whose code its state does not hold.

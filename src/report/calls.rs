@@ -14,7 +14,7 @@ use crate::shadow::{Alignment, End, Fault, Frame, Judged, Pass, Reader, Reading,
 const LINE_DATA: usize = 140;
 
 /// The path from the transaction to the call at which two runs part.
-pub(super) fn parting(alignment: &Alignment<'_>, abi: &Abi) -> String {
+pub(super) fn parting(alignment: &Alignment<'_>, steered: bool, abi: &Abi) -> String {
     let Some(parting) = alignment.parting else { return String::new() };
     let mut depth = alignment.rows[parting].frame().depth;
     let mut path: Vec<_> = alignment.rows[..parting]
@@ -28,7 +28,10 @@ pub(super) fn parting(alignment: &Alignment<'_>, abi: &Abi) -> String {
         })
         .collect();
     path.reverse();
-    let mut text = "\nThe runs part at this call:\n".to_owned();
+    let mut text = format!(
+        "\nThe runs part at this call{}:\n",
+        if steered { " (with the gas of the experiment)" } else { "" }
+    );
     for frame in path {
         let _ = writeln!(text, "    {}{}", indent(frame), heading(&frame.call, abi));
     }
@@ -131,12 +134,20 @@ fn indent(frame: &Frame) -> String {
 }
 
 pub(super) fn heading(call: &Call, abi: &Abi) -> String {
+    heading_with(call, short(abi.call(&call.input)))
+}
+
+pub(super) fn whole_heading(call: &Call, abi: &Abi) -> String {
+    heading_with(call, abi.call(&call.input))
+}
+
+fn heading_with(call: &Call, input: String) -> String {
     let mut text = format!("{} {:#x}", format!("{:?}", call.kind).to_uppercase(), call.to);
     if call.runs_as != call.to {
         let _ = write!(text, " as {:#x}", call.runs_as);
     }
     if !call.input.is_empty() {
-        let _ = write!(text, " {}", short(abi.call(&call.input)));
+        let _ = write!(text, " {input}");
     }
     if !call.value.is_zero() {
         let _ = write!(text, " with {} wei", call.value);
@@ -149,6 +160,10 @@ pub(super) fn ending(frame: &Frame, abi: &Abi) -> String {
         End::Ok => format!("returns {}", abi.output(&frame.call.input, &frame.output)),
         End::Revert => format!("reverts with {}", abi.revert(&frame.output)),
         End::OutOfGas => "runs out of gas".into(),
+        End::Halt if frame.too_new => {
+            "halts on an instruction that this block's fork lacks; build for an older EVM version"
+                .into()
+        }
         End::Halt => "halts".into(),
     }
 }

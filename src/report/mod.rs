@@ -2,6 +2,7 @@
 
 mod calls;
 mod diff;
+mod fuzz;
 mod totals;
 
 use std::fmt::Write;
@@ -11,6 +12,7 @@ use itertools::Itertools;
 
 pub use self::calls::{trace_json, trace_text};
 use self::diff::{Diff, pair};
+pub use self::fuzz::{counterexample, fuzz_summary};
 pub use self::totals::{gas, opcode_gas, summary};
 use crate::abi::Abi;
 use crate::chain::ChainFault;
@@ -19,7 +21,7 @@ use crate::port::Port;
 use crate::recording::Case;
 use crate::replay::Mismatch;
 use crate::shadow::{Alignment, Fault, Findings, Judged, Shadow};
-use crate::world::Unknown;
+use crate::world::{Unknown, World};
 
 /// A longer list ends with a count.
 const LONGEST_LIST: usize = 20;
@@ -123,21 +125,23 @@ pub fn failure(case: &Case, shadow: &Shadow, port: &Port) -> Option<String> {
             "the port's constructor or migration reads state that the recording lacks:\n{}{FETCH}",
             list(unknown)
         )),
-        Shadow::Judged(judged) => Some(fault(case, judged, judged.verdict.as_ref().err()?, port)),
+        Shadow::Judged(judged) => {
+            Some(fault(&case.recorded.pre, judged, judged.verdict.as_ref().err()?, port))
+        }
     }
 }
 
-fn fault(case: &Case, judged: &Judged, fault: &Fault, port: &Port) -> String {
+fn fault(pre: &World, judged: &Judged, fault: &Fault, port: &Port) -> String {
     let runs = judged.decisive();
     let mut text = match fault {
         Fault::Differs(found) => format!(
             "the port differs from the deployed code (- deployed, + port):\n{}",
-            findings(case, judged, found, port)
+            findings(pre, judged, found, port)
         ),
         Fault::DependsOnGas(found) => format!(
             "the port's behaviour depends on the gas that it gets. No other contract explains this \
              difference (- deployed, + port):\n{}",
-            findings(case, judged, found, port)
+            findings(pre, judged, found, port)
         ),
         Fault::OutOfGas(position) => {
             let broken = runs.expected.run.outcome.success > runs.actual.run.outcome.success;
@@ -175,20 +179,33 @@ fn fault(case: &Case, judged: &Judged, fault: &Fault, port: &Port) -> String {
                 .join("")
         ),
     };
-    let _ = write!(text, "{}", calls::parting(&Alignment::new(runs, judged), &port.abi));
+    let _ = write!(
+        text,
+        "{}",
+        calls::parting(&Alignment::new(runs, judged), judged.experiment.is_some(), &port.abi)
+    );
     text.trim_end().into()
 }
 
-fn findings(case: &Case, judged: &Judged, found: &Findings, port: &Port) -> String {
+fn findings(pre: &World, judged: &Judged, found: &Findings, port: &Port) -> String {
     let runs = judged.decisive();
     let preimages = Sides::new(&runs.expected.preimages, &runs.actual.preimages);
-    let diff = Diff { abi: &port.abi, pre: &case.recorded.pre, preimages };
+    let diff = Diff { abi: &port.abi, pre, preimages };
     let mut text = diff.of(&found.differences);
     let calls =
         runs.actual.pairs(&runs.expected).filter(|(position, ..)| found.calls.contains(position));
     for (_, frame, twin) in calls.take(LONGEST_LIST) {
         let title = format!("result of {}", calls::heading(&frame.call, &port.abi));
         text += &pair(&title, Sides::new(twin, frame).map(|frame| calls::ending(frame, &port.abi)));
+    }
+    if let Some(at) = found.outgoing {
+        let made = Sides::new((at.expected, &runs.expected), (at.actual, &runs.actual));
+        text += &pair(
+            "outgoing call",
+            made.map(|(at, run)| {
+                at.map_or("none".into(), |at| calls::whole_heading(&run.frames[at].call, &port.abi))
+            }),
+        );
     }
     if !found.unknown.is_empty() {
         let _ = write!(

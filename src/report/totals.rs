@@ -16,7 +16,8 @@ use crate::shadow::{GasProfile, OpcodeGas, Summary};
 const MAX_CODE_BYTES: usize = 24_576;
 
 /// A few lines for the end of a run.
-pub fn summary(summary: &Summary, port: &Port) -> String {
+/// `fuzzed` are the accepted differences that fuzzing needed.
+pub fn summary(summary: &Summary, fuzzed: &[usize], port: &Port) -> String {
     let mut lines = vec![
         format!(
             "{} transactions load it, {} ran the port",
@@ -38,9 +39,18 @@ pub fn summary(summary: &Summary, port: &Port) -> String {
             .iter()
             .map(|(reader, times)| format!("settled in {}: {reader}", count(times))),
     );
+    if summary.upset > 0 {
+        lines.push(format!(
+            "warning: in {} of the settled, a reader makes a call fail that used to succeed",
+            count(summary.upset)
+        ));
+    }
     for (position, accept) in port.accepts.iter().enumerate() {
         lines.push(match summary.accepted.get(&position) {
             Some(times) => format!("accepted in {}: {accept} ({})", count(times), accept.reason),
+            None if fuzzed.contains(&position) => {
+                format!("accepted in fuzzing: {accept} ({})", accept.reason)
+            }
             None => format!("accepted but matches nothing: {accept}"),
         });
     }

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::{Address, Log};
+use itertools::Itertools;
 
-use super::trace::Trace;
+use super::trace::{End, Trace};
 use super::tracer::Setup;
-use crate::outcome::{Difference, Outcome};
+use crate::outcome::{Difference, Outcome, Sides};
 use crate::port::{Accept, Placement};
 use crate::world::{Field, Unknown};
 
@@ -20,6 +21,8 @@ pub struct Findings {
     pub calls: Vec<usize>,
     /// State that only the port's run read, and that the recording lacks.
     pub unknown: Vec<Unknown>,
+    /// The positions of the first outgoing calls that differ. Only generated calls compare these.
+    pub outgoing: Option<Sides<Option<usize>>>,
 }
 
 impl Findings {
@@ -75,16 +78,44 @@ impl Findings {
         }
 
         let unknown = guessed(placement, deployed, port).into_iter().filter(|unknown| {
-            !matches!(*unknown, Unknown::Slot(address, slot) if accepted(&|accept| covers_slot(accept, address, slot)))
+            !matches!(*unknown, Unknown::Slot(address, slot) if accepted(&|accept| accept.is_new && covers_slot(accept, address, slot)))
         });
         let unknown = unknown.collect();
-        (Self { differences, calls, unknown }, used)
+        let outgoing = setup.generated.then(|| first_other_call(deployed, port)).flatten();
+        let outgoing =
+            outgoing.filter(|_| !accepted(&|accept| accept.covers_outgoing(&port.frames[0].call)));
+        (Self { differences, calls, unknown, outgoing }, used)
     }
 
     /// Whether nothing is wrong.
     pub fn is_empty(&self) -> bool {
-        self.differences.is_empty() && self.calls.is_empty() && self.unknown.is_empty()
+        self.differences.is_empty()
+            && self.calls.is_empty()
+            && self.unknown.is_empty()
+            && self.outgoing.is_none()
     }
+}
+
+/// Calls to precompiles are a matter of how the code works, and those of a call that fails are
+/// undone with it.
+fn first_other_call(deployed: &Trace, port: &Trace) -> Option<Sides<Option<usize>>> {
+    let outgoing = |trace: &Trace| {
+        let succeeded = (0..trace.frames.len())
+            .filter(|&at| trace.frames[at].replaced && trace.frames[at].end == End::Ok);
+        let made = succeeded.flat_map(|at| trace.children(at));
+        made.filter(|&at| !trace.frames[at].call.is_to_precompile()).sorted().collect_vec()
+    };
+    let what = |trace: &Trace, at: Option<usize>| {
+        at.map(|at| &trace.frames[at].call)
+            .map(|call| (call.kind, call.to, call.value, call.input.clone()))
+    };
+    let pairs = outgoing(deployed)
+        .into_iter()
+        .zip_longest(outgoing(port))
+        .map(|pair| pair.left_and_right());
+    pairs
+        .map(|(expected, actual)| Sides::new(expected, actual))
+        .find(|at| what(deployed, at.expected) != what(port, at.actual))
 }
 
 /// What the port took for empty without knowing. What the faithful run found absent is empty.

@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::exec::Allowance;
 use crate::outcome::Sides;
 use crate::port::{Accept, Placement};
+use crate::world::World;
 
 /// The ways to fail. A position is one in the frames of the decisive run of the port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +34,8 @@ pub enum Fault {
 pub(crate) struct Judge<'a> {
     /// How the deployed code runs.
     pub(crate) setup: Setup<'a>,
+    /// The state that the port runs on, which a migration has changed.
+    pub(crate) port_world: &'a World,
     pub(crate) placement: &'a Placement,
     pub(crate) accepts: &'a [Accept],
 }
@@ -79,7 +82,7 @@ impl Judge<'_> {
             judged.experiment =
                 judged.verdict.is_err().then(|| rerun.experiment.unwrap_or(rerun.runs));
             judged.accepted = rerun.accepted;
-            return Ok(());
+            return self.confirm(judged);
         }
 
         let (staying, accepted) = self.findings(deployed, &pinned);
@@ -107,6 +110,34 @@ impl Judge<'_> {
             _ if checks.is_empty() => Ok(Pass::Settled(readers)),
             _ => Err(Fault::RevertsOnCheck(checks)),
         };
+        self.confirm(judged)
+    }
+
+    /// The experiments so far vouch for the port with other gas than it really gets. A pass also
+    /// needs the deployed code, put in the circumstances of the port's real run, to do the same.
+    fn confirm(&self, judged: &mut Judged) -> Result<()> {
+        if judged.verdict.is_err() {
+            return Ok(());
+        }
+        let real = &judged.runs.actual;
+        let setup = Setup {
+            port: Some(self.placement),
+            deployed: Some(real),
+            gas: Gas::Converse,
+            ..self.setup
+        };
+        let deployed = setup.run()?;
+        let mut port = real.clone();
+        port.frames.iter_mut().for_each(|frame| frame.twin = None);
+        for (at, frame) in deployed.frames.iter().enumerate() {
+            frame.twin.into_iter().for_each(|twin| port.frames[twin].twin = Some(at));
+        }
+        // Where a reader went on to unknown state, that was empty in both.
+        let findings = Findings { unknown: Vec::new(), ..self.findings(&deployed, &port).0 };
+        if !findings.is_empty() {
+            (judged.verdict, judged.experiment) =
+                (Err(Fault::DependsOnGas(findings)), Some(Sides::new(deployed, port)));
+        }
         Ok(())
     }
 
@@ -172,18 +203,12 @@ impl Judge<'_> {
     }
 
     fn with_port<'a>(&'a self, deployed: &'a Trace, gas: Gas<'a>) -> Setup<'a> {
-        let world = self.placement.migrated.as_ref().unwrap_or(self.setup.world);
+        let world = self.port_world;
         Setup { world, port: Some(self.placement), deployed: Some(deployed), gas, ..self.setup }
     }
 
     fn findings(&self, deployed: &Trace, port: &Trace) -> (Findings, BTreeSet<usize>) {
-        let (mut findings, accepted) =
-            Findings::new(&self.setup, self.placement, self.accepts, deployed, port);
-        if self.is_ample() {
-            // No recording can hold what the chain never reached, so it is empty for both.
-            findings.unknown.clear();
-        }
-        (findings, accepted)
+        Findings::new(&self.setup, self.placement, self.accepts, deployed, port)
     }
 
     fn is_ample(&self) -> bool {
@@ -207,9 +232,17 @@ fn rescues(deployed: &Trace, port: &Trace) -> bool {
 /// The innermost of the first calls that run out of gas only with the port. Calls that the
 /// deployed code's run never got to for lack of gas do not count.
 fn newly_starved(deployed: &Trace, port: &Trace) -> Option<usize> {
-    let new = port.frames.iter().enumerate().filter(|(_, frame)| {
+    let cut_short = |position: usize| {
+        let mut around = port.frames[..position]
+            .iter()
+            .filter(|outer| outer.after > position)
+            .filter_map(|outer| outer.twin);
+        around.next_back().is_some_and(|twin| deployed.frames[twin].end == End::OutOfGas)
+            || rescues(deployed, port)
+    };
+    let new = port.frames.iter().enumerate().filter(|(position, frame)| {
         frame.end == End::OutOfGas
-            && frame.twin.map_or_else(|| !rescues(deployed, port), |twin| !deployed.starved(twin))
+            && frame.twin.map_or_else(|| !cut_short(*position), |twin| !deployed.starved(twin))
     });
     new.min_by_key(|(_, frame)| (frame.after, std::cmp::Reverse(frame.depth)))
         .map(|(position, _)| position)

@@ -18,6 +18,7 @@ pub use self::judge::Fault;
 pub(crate) use self::judge::Judge;
 pub use self::parting::{Alignment, Row};
 pub use self::summary::Summary;
+pub(crate) use self::survey::Covering;
 pub use self::survey::Survey;
 pub use self::trace::{End, Frame, Reader, Reading, Trace};
 use self::tracer::{Gas, Setup, Steps};
@@ -86,6 +87,7 @@ pub(crate) fn shadow_with(
         port: None,
         deployed: None,
         gas: Gas::Natural,
+        generated: false,
     };
     let deployed = faithful.run_with(steps.expected)?;
     if let Some(mismatch) = Mismatch::of(case, &deployed.run) {
@@ -97,7 +99,8 @@ pub(crate) fn shadow_with(
         Err(Unplaced::Error(error)) => return Err(error),
     };
     let setup = Setup { payment: Payment::AsFor(deployed.run.outcome.gas_used), ..faithful };
-    let judge = Judge { setup, placement: &placement, accepts: &port.accepts };
+    let port_world = placement.migrated.as_ref().unwrap_or(setup.world);
+    let judge = Judge { setup, port_world, placement: &placement, accepts: &port.accepts };
     Ok(Shadow::Judged(Box::new(judge.judge(deployed, steps.actual)?)))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::gas::GasProfile;
-use super::{Judged, Pass, Reader};
+use super::{End, Judged, Pass, Reader};
 use crate::coverage::Coverage;
 use crate::outcome::Sides;
 use crate::recording::Case;
@@ -19,6 +19,8 @@ pub struct Summary {
     pub identical: usize,
     /// Those that passed by experiment.
     pub settled: usize,
+    /// Those of the settled in which a call that used to succeed fails.
+    pub upset: usize,
     /// Those that the deployed code lacked the gas for.
     pub rescued: usize,
     /// Those that failed through the port's fault.
@@ -41,6 +43,10 @@ impl Summary {
             Ok(Pass::Identical) => self.identical += 1,
             Ok(Pass::Settled(readers)) => {
                 self.settled += 1;
+                let mut pairs = judged.runs.actual.pairs(&judged.runs.expected);
+                self.upset += usize::from(
+                    pairs.any(|(_, frame, twin)| twin.end == End::Ok && frame.end != End::Ok),
+                );
                 readers.iter().for_each(|reader| *self.readers.entry(*reader).or_default() += 1);
             }
             Ok(Pass::Rescued) => self.rescued += 1,

@@ -23,14 +23,14 @@ use crate::world::World;
 #[derive(Debug)]
 pub struct Survey {
     /// The port.
-    pub port: Port,
+    pub port: Arc<Port>,
     backfill: Arc<Backfill>,
     summary: Mutex<Summary>,
 }
 
 /// Notes what runs of one side's code.
-struct Covering<'a> {
-    coverage: Coverage,
+pub(crate) struct Covering<'a> {
+    pub(crate) coverage: Coverage,
     world: &'a World,
     port: Option<&'a Port>,
     known: bool,
@@ -38,7 +38,7 @@ struct Covering<'a> {
 
 impl Survey {
     /// With nothing counted yet.
-    pub fn new(port: Port, backfill: Arc<Backfill>) -> Self {
+    pub fn new(port: Arc<Port>, backfill: Arc<Backfill>) -> Self {
         Self { port, backfill, summary: Mutex::default() }
     }
 
@@ -66,13 +66,8 @@ impl Survey {
     ) -> Result<(Case, (Shadow, Sides<Coverage>))> {
         stored.case(position).and_then(|mut case| {
             let found = self.backfill.complete(stored, &mut case, |case| {
-                let covering = |port| Covering {
-                    coverage: Coverage::default(),
-                    world: &case.recorded.pre,
-                    port,
-                    known: false,
-                };
-                let (mut deployed, mut port) = (covering(None), covering(Some(&self.port)));
+                let covering = |port| Covering::new(Coverage::default(), &case.recorded.pre, port);
+                let (mut deployed, mut port) = (covering(None), covering(Some(&*self.port)));
                 let shadow = shadow_with(
                     case,
                     &self.port,
@@ -124,6 +119,13 @@ impl Survey {
             .map(|(stored, position)| (&**stored, position))
             .unique_by(|(stored, at)| stored.listed()[*at].hash)
             .collect()
+    }
+}
+
+impl<'a> Covering<'a> {
+    /// For the port if there is one, or else for the deployed code.
+    pub(crate) fn new(coverage: Coverage, world: &'a World, port: Option<&'a Port>) -> Self {
+        Self { coverage, world, port, known: false }
     }
 }
 

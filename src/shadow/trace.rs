@@ -40,6 +40,8 @@ pub struct Frame {
     pub gas_used: u64,
     /// How it ended.
     pub end: End,
+    /// Whether it halted on an instruction from a later fork than its block's.
+    pub too_new: bool,
     /// What it returned or reverted with.
     pub output: Bytes,
     /// The writes that it made itself.

@@ -6,12 +6,12 @@ use alloy_primitives::map::HashMap;
 use alloy_primitives::{Address, Bytes, Log, U256};
 use revm::bytecode::Bytecode;
 use revm::context::TxEnv;
-use revm::interpreter::InterpreterResult;
+use revm::interpreter::{InstructionResult, InterpreterResult};
 
 use super::trace::{End, Frame, Reader, Reading, Trace};
 use super::twins::Twins;
 use crate::error::Result;
-use crate::exec::{self, Allowance, Call, CodeRead, Observer, Payment};
+use crate::exec::{self, Allowance, Call, CodeRead, Observer, Payment, Progress};
 use crate::port::{Placement, Target};
 use crate::world::World;
 
@@ -35,6 +35,9 @@ pub(crate) struct Setup<'a> {
     /// The deployed code's run, to match calls with.
     pub(crate) deployed: Option<&'a Trace>,
     pub(crate) gas: Gas<'a>,
+    /// Whether this is a generated call. State that the world lacks is then empty, and the calls
+    /// that the two codes make are compared too.
+    pub(crate) generated: bool,
 }
 
 /// Where calls get their gas from.
@@ -52,6 +55,9 @@ pub(crate) enum Gas<'a> {
         /// The exceptions: these readers get these answers instead, in order.
         reads: &'a [(Reader, u64)],
     },
+    /// The other way round: twins are the port's real run, and the deployed code runs where all
+    /// other code sees what it saw there. It has the gas to do what the port had the gas for.
+    Converse,
 }
 
 /// Hears each instruction of the replaced code.
@@ -88,7 +94,11 @@ impl Setup<'_> {
             preimages: HashMap::default(),
             reads: Vec::new(),
         };
-        let run = exec::run(self.world, self.env, self.tx, Some(&mut tracer), self.payment)?;
+        let mut run = exec::run(self.world, self.env, self.tx, Some(&mut tracer), self.payment)?;
+        // No recording can hold what only ample gas reaches, so that too is empty for both codes.
+        if self.generated || matches!(self.gas, Gas::Ample) {
+            run.unknown.clear();
+        }
         let Tracer { frames, preimages, reads, .. } = tracer;
         Ok(Trace { run, frames, preimages, reads })
     }
@@ -131,7 +141,10 @@ impl Tracer<'_> {
     }
 
     fn pinned_to(&self, twin: Option<usize>) -> Option<&Frame> {
-        let deployed = self.setup.deployed.filter(|_| matches!(self.setup.gas, Gas::Pinned { .. }));
+        let deployed = self
+            .setup
+            .deployed
+            .filter(|_| matches!(self.setup.gas, Gas::Pinned { .. } | Gas::Converse));
         Some(&deployed?.frames[twin?])
     }
 
@@ -152,8 +165,8 @@ impl Tracer<'_> {
 }
 
 impl Observer for Tracer<'_> {
-    fn enter(&mut self, mut call: Call, logs: &[Log]) -> (u64, Option<&Bytecode>) {
-        self.collect(logs);
+    fn enter(&mut self, mut call: Call, so_far: Progress<'_>) -> (u64, Option<&Bytecode>) {
+        self.collect(so_far.logs());
         let parent = self.open.last().copied();
         let caller = parent.map(|parent| &self.frames[parent.frame]);
         if let (Some(steps), true) = (&mut self.steps, caller.is_some_and(|caller| caller.replaced))
@@ -177,14 +190,17 @@ impl Observer for Tracer<'_> {
             call.allowance = Allowance::Amount(call.gas);
         }
 
-        let base = self.pinned_to(twin).map_or(call.gas, |twin| twin.gas_given);
-        let gas_given = base
-            + match self.setup.gas {
-                Gas::Ample if replaced || parent.is_none() => AMPLE_GAS.min(self.spare),
-                Gas::Pinned { extra, .. } if replaced => extra,
-                _ => 0,
-            };
-        let code = self.setup.port.filter(|_| replaced).and_then(|port| port.code_for(&call));
+        let pinned = self.pinned_to(twin);
+        let base = pinned.map_or(call.gas, |twin| twin.gas_given);
+        let gas_given = match self.setup.gas {
+            Gas::Ample if replaced || parent.is_none() => base + AMPLE_GAS.min(self.spare),
+            Gas::Pinned { extra, .. } if replaced => base + extra,
+            Gas::Converse if replaced && pinned.is_some_and(|twin| twin.end == End::OutOfGas) => 0,
+            Gas::Converse if replaced => base + AMPLE_GAS.min(self.spare),
+            _ => base,
+        };
+        let swaps = replaced && !matches!(self.setup.gas, Gas::Converse);
+        let code = self.setup.port.filter(|_| swaps).and_then(|port| port.code_for(&call));
         self.open.push(Open {
             frame: self.frames.len(),
             scope: if library { scope } else { twin },
@@ -200,6 +216,7 @@ impl Observer for Tracer<'_> {
             gas_given,
             gas_used: 0,
             end: End::Ok,
+            too_new: false,
             output: Bytes::new(),
             stores: Vec::new(),
             logs: Vec::new(),
@@ -210,8 +227,8 @@ impl Observer for Tracer<'_> {
         (gas_given, code)
     }
 
-    fn exit(&mut self, result: &InterpreterResult, logs: &[Log]) -> u64 {
-        self.collect(logs);
+    fn exit(&mut self, result: &InterpreterResult, so_far: Progress<'_>) -> u64 {
+        self.collect(so_far.logs());
         let Some(open) = self.open.pop() else { return result.gas.remaining() };
         let end = End::from(result.result);
         let left = if end.is_exceptional() { 0 } else { result.gas.remaining() };
@@ -226,6 +243,7 @@ impl Observer for Tracer<'_> {
         let after = self.frames.len();
         let frame = &mut self.frames[open.frame];
         (frame.gas_used, frame.gas_returned, frame.after) = (gas_used, gas_returned, after);
+        frame.too_new = result.result == InstructionResult::NotActivated;
         (frame.end, frame.output) = (end, result.output.clone());
         self.resume_steps();
         gas_returned
@@ -254,7 +272,9 @@ impl Observer for Tracer<'_> {
 
     fn read_code(&mut self, of: Address, read: CodeRead) -> Option<&Bytecode> {
         let port = self.setup.port?.code_at(of).filter(|_| read == CodeRead::Content)?;
-        let Some(reader) = self.reader(Reading::Code) else { return Some(port) };
+        let Some(reader) = self.reader(Reading::Code) else {
+            return (!matches!(self.setup.gas, Gas::Converse)).then_some(port);
+        };
         self.reads.push((reader, 0));
         let masked =
             matches!(self.setup.gas, Gas::Pinned { .. }) && !self.answers.contains_key(&reader);

@@ -2,7 +2,7 @@
 //! A port may add, drop or reorder calls, and move code into or out of a library.
 
 use super::trace::Frame;
-use crate::exec::Call;
+use crate::exec::{Call, CallKind};
 
 /// How many unmatched calls are searched, so that a run that has gone its own way stays linear.
 const LOOKAHEAD: usize = 64;
@@ -34,13 +34,15 @@ impl<'a> Twins<'a> {
         let open = std::iter::successors((start < end).then_some(start), next)
             .filter(|&at| !self.taken[at])
             .take(LOOKAHEAD);
-        let mut alike = open.filter(|&at| {
+        let alike = open.filter(|&at| {
             let other = &self.frames[at].call;
-            (other.to, other.delegates(), other.selector())
-                == (call.to, call.delegates(), call.selector())
+            (other.to, other.delegates()) == (call.to, call.delegates())
         });
-        let same = alike.clone().find(|&at| self.frames[at].call.input == call.input);
-        let twin = same.or_else(|| alike.next())?;
+        let find =
+            |same: &dyn Fn(&Call) -> bool| alike.clone().find(|&at| same(&self.frames[at].call));
+        let twin = find(&|other| other.input == call.input)
+            .or_else(|| find(&|other| other.selector() == call.selector()))
+            .or_else(|| find(&|other| [other.kind, call.kind] == [CallKind::Call; 2]))?;
         self.taken[twin] = true;
         Some(twin)
     }

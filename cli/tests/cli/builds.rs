@@ -42,7 +42,7 @@ pub(crate) fn foundry_project(sandbox: &Sandbox) {
         sandbox,
         "solc",
         &format!(
-            "if [ \"$1\" = --version ]; then {version}; else solcjs --standard-json | grep -v '^>>>'; fi"
+            "if [ \"$1\" = --version ]; then {version}; else t=$(mktemp); cat > $t; solcjs --standard-json < $t > $t.out; grep -v '^>>>' $t.out; rm $t $t.out; fi"
         ),
     );
     sandbox.write("foundry.toml", "[profile.default]\nsolc = './solc'\noffline = true\noptimizer = true\nevm_version = 'cancun'\n[lint]\nlint_on_build = false");

@@ -9,6 +9,7 @@ use shadowtest_testkit::{Proxy, Reply};
 use crate::common::{EXAMPLE_NODE, Sandbox, VAULT, example, library, recordings};
 
 fn write(sandbox: &Sandbox, recording: &Recording) {
+    let _ = std::fs::remove_file(sandbox.path("block.pack"));
     let mut writer = PackWriter::quick();
     writer.add(recording).unwrap();
     writer.write(&sandbox.path("block.pack")).unwrap();

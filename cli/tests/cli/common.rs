@@ -87,8 +87,19 @@ impl Sandbox {
 
     pub(crate) fn shadowtest(&self, arguments: &[&str]) -> Command {
         let mut command = self.command(env!("CARGO_BIN_EXE_shadowtest"));
-        command.args(arguments);
+        // Fuzzing has tests of its own, which turn it on.
+        command.args(arguments).env("SHADOWTEST_SEEDS", "0").env("SHADOWTEST_MUTATIONS", "0");
         command
+    }
+
+    /// Runs `shadowtest test` with fuzzing as it is by default.
+    pub(crate) fn fuzz(&self, arguments: &[&str]) -> Ran {
+        Ran::of(
+            self.shadowtest(&["test"])
+                .args(arguments)
+                .env_remove("SHADOWTEST_SEEDS")
+                .env_remove("SHADOWTEST_MUTATIONS"),
+        )
     }
 
     pub(crate) fn run(&self, arguments: &[&str]) -> Ran {

@@ -96,6 +96,42 @@ fn planted_changes_get_their_verdicts() {
 
 #[test]
 #[ignore = "needs the corpus"]
+fn fuzzing_finds_every_planted_bug_and_accuses_nothing_else() {
+    for file in files("planted") {
+        let name = file.file_name().unwrap().to_str().unwrap();
+        let contract = name.split('.').next().unwrap();
+        let (config, code) = (
+            repository(&format!("ports/{contract}/shadowtest.toml")),
+            corpus(&format!("code/{contract}.hex")),
+        );
+        let ran = Sandbox::new().fuzz(&[
+            "fuzz::",
+            "--config",
+            &config,
+            "--replaces",
+            &code,
+            "--runtime",
+            file.to_str().unwrap(),
+        ]);
+        assert_eq!(ran.passed, !name.contains(".bug-"), "{name}:\n{}", ran.text);
+        assert!(!ran.text.contains("\n  6. "), "{name} is not shrunk:\n{}", ran.text);
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn a_contract_without_a_manifest_has_each_function_called_successfully() {
+    let dai = corpus("code/dai.hex");
+    let ran = Sandbox::new().fuzz(&["--replaces", &dai, "--runtime", &dai]).passes();
+    let rows = ran.stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    assert_eq!(
+        rows.filter(|row| row.len() == 3 && row[0].starts_with("0x") && row[1] != "0").count(),
+        22
+    );
+}
+
+#[test]
+#[ignore = "needs the corpus"]
 fn the_mainnet_ports_pass_for_less_gas() {
     for port in ["weth9", "uniswap-v2-pair", "usdt", "usdc-proxy"] {
         let config = repository(&format!("ports/{port}/shadowtest.toml"));

@@ -20,7 +20,10 @@ fn three_commands_give_a_verdict_under_cargo_and_nextest() {
                 .env("CARGO_TARGET_DIR", repository("target")),
         )
     };
-    let whole = cargo(&["test", "--test", "shadow"]).passes().says("0 different, 0 unchecked");
+    let whole = cargo(&["test", "--test", "shadow"])
+        .passes()
+        .says("0 different, 0 unchecked")
+        .says("generated calls");
 
     if cargo(&["nextest", "--version"]).passed {
         let mut ran = Vec::new();

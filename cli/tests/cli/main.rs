@@ -6,6 +6,7 @@ mod common;
 mod corpus;
 mod dialects;
 mod fetch;
+mod fuzz;
 mod harness;
 mod init;
 mod inspect;

@@ -29,7 +29,7 @@ impl Scenarios {
         let hash = keccak256(alloy_primitives::hex::decode(code.as_str().unwrap()).unwrap());
         let (idle, work, stranger) =
             (calldata("idle()", &[]), calldata("work()", &[]), anvil.accounts[5]);
-        let scenarios: [(_, _, _, &[&dyn Display]); 13] = [
+        let scenarios: [(_, _, _, &[&dyn Display]); 14] = [
             ("meter", caller, "meter()", &[]),
             ("tight", caller, "ignore(bytes,uint256)", &[&idle, &3_000]),
             ("starved", caller, "ignore(bytes,uint256)", &[&work, &30_000]),
@@ -43,16 +43,19 @@ impl Scenarios {
             ("identify", replaced, "identify(bytes32)", &[&hash]),
             ("refuse", replaced, "refuse()", &[]),
             ("recall", caller, "recall()", &[]),
+            ("metered work then put", caller, "meteredWorkThenPut()", &[]),
         ];
         scenarios
             .iter()
             .for_each(|(_, to, function, arguments)| _ = anvil.call(*to, function, arguments));
+        let starving = calldata("settle(address)", &[&caller]);
+        anvil.send(json!({ "from": anvil.accounts[0], "to": replaced, "data": starving, "gas": "0x186a0" }));
         assert_eq!(anvil.mine(), 3);
         let sandbox = Sandbox::new();
         sandbox.run(&["fetch", "blocks", "3", "--rpc-url", &anvil.url]).passes();
         sandbox.write("deployed.hex", code.as_str().unwrap());
         Self {
-            names: scenarios.iter().map(|scenario| scenario.0).collect(),
+            names: scenarios.iter().map(|scenario| scenario.0).chain(["settle"]).collect(),
             anvil,
             sandbox,
             replaced,
@@ -110,7 +113,7 @@ fn scenarios() -> std::sync::MutexGuard<'static, Scenarios> {
 fn a_right_port_passes_with_its_readers_named() {
     let caller = "0xe7f1725e7734ce288f8367e1bb143e90bb3f0512";
     let ran = scenarios().expect("Right", &[]);
-    ran.says(&format!("settled in 1: {caller} reads the gas left"))
+    ran.says(&format!("settled in 2: {caller} reads the gas left"))
         .says(&format!("settled in 1: {caller} reads the port's code"));
 }
 
@@ -144,6 +147,7 @@ fn only_a_changed_fixed_allowance_fails() {
     let scenarios = scenarios();
     scenarios.expect("OtherAllowance", &[("ping", "- a fixed 20000 gas\n  + a fixed 20001 gas")]);
     scenarios.expect("CappedAllowance", &[("forward", "+ a fixed 5000000 gas")]);
+    scenarios.expect("OtherCalldata", &[("ping", "+ gas that grows")]);
     scenarios.expect("KeepsAMargin", &[]);
 }
 
@@ -160,13 +164,17 @@ fn state_outside_the_recording_is_never_taken_for_empty() {
 fn the_experiment_hides_nothing_that_the_port_itself_reads() {
     let scenarios = scenarios();
     scenarios.expect("KnowsItself", &[("identify", "differs")]);
-    scenarios.expect("WatchesItsGas", &[("work then put", "depends on the gas")]);
+    scenarios.expect(
+        "WatchesItsGas",
+        &[("metered work then put", "depends on the gas"), ("work then put", "depends on the gas")],
+    );
 }
 
 #[test]
 fn a_rescue_passes_only_if_the_codes_agree_given_ample_gas() {
     let scenarios = scenarios();
     scenarios.expect("Cheap", &[]).says("1 rescued");
+    scenarios.expect("ForgetsToCheck", &[("settle", "- 0x63 (99)\n  + unchanged")]);
     scenarios.expect("CheapAndWrong", &[("starved", "- 0x7\n  + 0x8")]);
 }
 
@@ -193,6 +201,8 @@ fn an_accepted_difference_covers_only_what_it_names() {
         ("WrongAnswer", "revert = 'idle()'", false),
         ("WrongAt42", "slot = 0", true),
         ("WrongAt42", "slot = 1", false),
+        ("ReadsSpare", "slot = 1", false),
+        ("ReadsSpare", "slot = 1, new = true", true),
         ("WrongAt42", "mapping = 0", false),
     ] {
         scenarios.choose(port, &format!("{{ {accept}, reason = 'intended' }}"));

@@ -32,6 +32,11 @@ contract Box {
         value = 1;
     }
 
+    function settle(address to) external virtual {
+        (bool sent,) = to.call(abi.encodeCall(Box.work, ()));
+        if (!sent) value = 99;
+    }
+
     function refuse() external pure virtual {
         revert("no");
     }
@@ -86,6 +91,18 @@ contract Caller {
         BOX.put(77);
     }
 
+    function meteredWorkThenPut() external {
+        BOX.work();
+        BOX.put(77);
+        seen = gasleft();
+    }
+
+    function work() external {
+        for (uint256 round = 0; round < 1000; round++) {
+            seen = round;
+        }
+    }
+
     function copy() external {
         BOX.idle();
         seen = new Box().put(42);
@@ -93,6 +110,20 @@ contract Caller {
 
     function recall() external {
         seen = uint256(blockhash(block.number - 2));
+    }
+}
+
+/// Needs no gas after its call, so it survives a callee that runs out.
+contract ForgetsToCheck is Box {
+    function settle(address to) external override {
+        (bool sent,) = to.call(abi.encodeCall(Box.work, ()));
+        sent;
+    }
+}
+
+contract OtherCalldata is Box {
+    function ping(address to) external override returns (bool sent) {
+        (sent,) = to.call(hex"00000000");
     }
 }
 

@@ -41,6 +41,8 @@ ASSETS: constant(uint256) = 2
 BALANCES: constant(uint256) = 3
 ALLOWANCES: constant(uint256) = 4
 PAUSED_BIT: constant(uint256) = 1 << 160
+OVERFLOW: constant(uint256) = 17
+DIVISION_BY_ZERO: constant(uint256) = 18
 
 slots: uint256[max_value(uint256) - 1]
 
@@ -79,8 +81,12 @@ def deposit() -> uint256:
 def withdraw(shares: uint256) -> uint256:
     self._take(msg.sender, shares)
     assets: uint256 = self._to_assets(shares)
-    self.slots[SUPPLY] -= shares
-    self.slots[ASSETS] -= assets
+    supply: uint256 = self.slots[SUPPLY]
+    held: uint256 = self.slots[ASSETS]
+    if supply < shares or held < assets:
+        self._panic(OVERFLOW)
+    self.slots[SUPPLY] = unsafe_sub(supply, shares)
+    self.slots[ASSETS] = unsafe_sub(held, assets)
     log Withdrawal(holder=msg.sender, assets=assets, shares=shares)
     assert raw_call(msg.sender, b"", value=assets, revert_on_failure=False), "ether refused"
     return assets
@@ -191,9 +197,17 @@ def _to_assets(shares: uint256) -> uint256:
 def _scale(amount: uint256, times: uint256, over: uint256) -> uint256:
     product: uint256 = unsafe_mul(amount, times)
     if amount != 0 and product // amount != times:
-        # Vyper's own check reverts without data.
-        raw_revert(abi_encode(convert(17, uint256), method_id=method_id("Panic(uint256)")))
-    return product // over
+        self._panic(OVERFLOW)
+    if over == 0:
+        self._panic(DIVISION_BY_ZERO)
+    return unsafe_div(product, over)
+
+
+# Vyper's own checks revert without data.
+@internal
+@pure
+def _panic(code: uint256):
+    raw_revert(abi_encode(code, method_id=method_id("Panic(uint256)")))
 
 
 @internal

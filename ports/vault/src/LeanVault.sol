@@ -51,9 +51,9 @@ contract LeanVault {
         assets = supply == 0 ? shares : shares * held / supply;
         unchecked {
             balanceOf[msg.sender] = owned - shares;
-            totalSupply = supply - shares;
-            totalAssets = held - assets;
         }
+        totalSupply = supply - shares;
+        totalAssets = held - assets;
         emit Withdrawal(msg.sender, assets, shares);
         (bool sent,) = msg.sender.call{value: assets}("");
         require(sent, "ether refused");

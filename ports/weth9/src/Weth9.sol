@@ -141,11 +141,15 @@ contract Weth9 {
         }
     }
 
-    /// @dev Ends the call.
-    function answer(string storage text) private pure {
-        bytes memory encoded = abi.encode(text);
-        assembly ("memory-safe") {
-            return(add(encoded, 32), mload(encoded))
+    /// @dev Ends the call. Both strings are short and can never change, so each shares one slot
+    /// with twice its length.
+    function answer(string storage text) private view {
+        assembly {
+            let stored := sload(text.slot)
+            mstore(0, 32)
+            mstore(32, div(and(stored, 0xff), 2))
+            mstore(64, and(stored, not(0xff)))
+            return(0, 96)
         }
     }
 }

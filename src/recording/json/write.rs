@@ -265,8 +265,8 @@ fn extras(block: &Block, transactions: &[Transaction]) -> Value {
 fn write(path: &Path, json: &Value) -> Result<()> {
     let text = json.to_string();
     if path.extension().is_some_and(|extension| extension == "zst") {
-        files::write(path, &zstd::bulk::compress(text.as_bytes(), 9).io_at(path)?)
+        files::write_new(path, &zstd::bulk::compress(text.as_bytes(), 9).io_at(path)?)
     } else {
-        files::write(path, text.as_bytes())
+        files::write_new(path, text.as_bytes())
     }
 }

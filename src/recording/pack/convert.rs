@@ -64,14 +64,7 @@ pub fn pack(source: &Path, destination: &Path) -> Result<Packed> {
     let moves: Vec<_> =
         packed.files.iter().map(|name| (staging.path().join(name), place(name))).collect();
     for (staged, path) in &moves {
-        if path.exists()
-            && std::fs::read(path).io_at(path)? != std::fs::read(staged).io_at(staged)?
-        {
-            return Err(Error::invalid(
-                path,
-                "exists and differs; remove it or choose another name",
-            ));
-        }
+        files::check_free(path, &std::fs::read(staged).io_at(staged)?)?;
     }
     for (staged, path) in &moves {
         files::create_parent(path)?;

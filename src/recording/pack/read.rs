@@ -21,7 +21,7 @@ use super::format::{
 };
 use crate::error::{At, Error, Result};
 use crate::outcome::Outcome;
-use crate::recording::{Block, Envelope, Recording, Transaction};
+use crate::recording::{Block, Envelope, Recording, Transaction, UNKNOWN_CODE};
 use crate::world::{Account, Field, Key, World, bytecode};
 
 /// The index of a pack. The file is opened anew for each section, since there may be more packs
@@ -143,7 +143,9 @@ impl Pack {
                 pre.accounts.insert(packed.address, account);
             }
         }
-        for (address, place) in catalog.loaded_by(position) {
+        for (address, place) in
+            catalog.loaded_by(position).filter(|(_, code)| code.hash != UNKNOWN_CODE)
+        {
             let whole = pre.accounts.get_mut(&address).map(|account| &mut account.code_hash);
             *whole.or(pre.delegates.get_mut(&address)).ok_or_else(missing)? = place.hash;
             if place.length > 0 {

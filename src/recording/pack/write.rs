@@ -17,7 +17,7 @@ use super::format::{
 };
 use crate::error::{At, Error, Result};
 use crate::files;
-use crate::recording::{Recording, Transaction};
+use crate::recording::{Recording, Transaction, UNKNOWN_CODE};
 use crate::world::{Field, Key};
 
 /// Larger chunks of code compress better, and slow down a trial that needs one code of each.
@@ -99,7 +99,7 @@ impl PackWriter {
         Ok(())
     }
 
-    /// Writes the pack in one atomic step, and returns its size.
+    /// Writes the pack in one atomic step, unless another file is there, and returns its size.
     pub fn write(self, path: &Path) -> Result<u64> {
         let (mut entries, sections): (Vec<_>, Vec<_>) = self.entries.into_iter().unzip();
         let unpacked: Vec<_> = sections.into_iter().flatten().chain(self.chunks).collect();
@@ -133,14 +133,15 @@ impl PackWriter {
         bytes.extend(xxh3_64(&index).to_le_bytes());
         bytes.extend(index);
         bytes.extend(packed.concat());
-        files::write(path, &bytes)?;
+        files::write_new(path, &bytes)?;
         Ok(bytes.len() as u64)
     }
 
     fn transaction(&mut self, tx: &Transaction, cataloguer: &mut Cataloguer) -> PackedTx {
         let (pre, outcome) = (&tx.pre, &tx.outcome);
         let mut contracts = Vec::new();
-        for (address, hash) in pre.contracts().sorted() {
+        let left_out = tx.unrecorded_delegates().map(|address| (address, UNKNOWN_CODE));
+        for (address, hash) in pre.contracts().chain(left_out).sorted().dedup() {
             let code = cataloguer.code(self.place(hash, pre.codes.get(&hash)));
             contracts.push(cataloguer.contract(Contract { address, code }));
         }

@@ -15,6 +15,7 @@ fn main() -> shadowtest::Result<()> {
     }
     let path =
         tools::repository().join("fixtures/recordings").join(PackWriter::name_for(&(1..=last)));
+    let _ = std::fs::remove_file(&path);
     let bytes = writer.write(&path)?;
     println!("recorded {last} blocks in {} ({bytes} bytes)", path.display());
     Ok(())

@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# Compared WETH9 calls a second on one thread, by shadowtest and by a forge invariant test.
+#   cargo run --bin with-tools -- benches/fuzz-vs-forge.sh SHADOWTEST DEPLOYED_CODE
+# SHADOWTEST is a built command, and DEPLOYED_CODE the hex from `shadowtest fetch code`.
+set -euo pipefail
+shadowtest=$(realpath "$1") deployed=$(realpath "$2")
+repository=$(realpath "$(dirname "$0")/..")
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+mkdir test
+cp "$repository/benches/forge/Weth9.t.sol" test/
+# forge wants a native solc, so solcjs stands in for one.
+cat > solc << 'END'
+#!/bin/sh
+[ "$1" = --version ] && exec echo 'Version: 0.8.39+commit.00000000.Linux.g++'
+cat > solc.in && solcjs --standard-json < solc.in > solc.out && grep -v '^>>>' solc.out
+END
+chmod +x solc
+cat > foundry.toml << 'END'
+[profile.default]
+solc = "./solc"
+offline = true
+optimizer = true
+evm_version = "cancun"
+invariant = { runs = 4000, depth = 25 }
+lint = { lint_on_build = false }
+END
+DEPLOYED_CODE=$(tr -d '[:space:]' < "$deployed")
+PORT_CODE=0x$(node -p "require('$repository/ports/weth9/artifact.json').deployedBytecode.object")
+export DEPLOYED_CODE PORT_CODE
+forge build > /dev/null
+
+# The calls a second of the best of three whole runs of a command, which prints its calls thus.
+rate() {
+    local pattern=$1 best=0 start printed calls
+    shift
+    for _ in 1 2 3; do
+        start=$(date +%s%N)
+        printed=$("$@")
+        calls=$(grep -oE "$pattern" <<< "$printed" | head -1 | tr -cd 0-9)
+        best=$(printf '%s\n' "$best" $((calls * 1000000000 / ($(date +%s%N) - start))) | sort -n | tail -1)
+    done
+    echo "$best"
+}
+theirs=$(rate 'calls: [0-9]+' forge test --threads 1)
+ours=$(rate '[0-9,]+ generated calls' "$shadowtest" test fuzz:: --seeds 1 --test-threads 1 \
+    --config "$repository/ports/weth9/shadowtest.toml" --replaces "$deployed")
+echo "forge: $theirs a second"
+echo "shadowtest: $ours a second, $((ours / theirs)).$((10 * ours / theirs % 10))x"

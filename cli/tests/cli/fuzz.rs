@@ -1,0 +1,243 @@
+//! Fuzzing a contract from its bytecode alone, and mutating real transactions.
+
+use alloy_primitives::U256;
+use shadowtest::fuzz::{Cause, Extension, Fuzzer, Step};
+use shadowtest::proptest::prelude::*;
+use shadowtest::recording::Library;
+use shadowtest::{Config, Options};
+use shadowtest_testkit::{Anvil, Proxy, Reply, calldata};
+
+use crate::builds::foundry_project;
+use crate::common::{Ran, Sandbox, repository};
+use crate::verdicts::CONTRACTS;
+
+/// `port` against the bank, both as bare hex.
+fn bank(port: &str, more: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    for (file, name) in [("deployed.hex", "Bank"), ("port.hex", port)] {
+        sandbox.write(
+            file,
+            CONTRACTS.artifact(name)["evm"]["deployedBytecode"]["object"].as_str().unwrap(),
+        );
+    }
+    sandbox.write(
+        "shadowtest.toml",
+        format!("[port.p]\nreplaces = 'deployed.hex'\nruntime = 'port.hex'\n{more}"),
+    );
+    sandbox
+}
+
+fn saved(sandbox: &Sandbox, ending: &str) -> Vec<std::path::PathBuf> {
+    let files = sandbox
+        .path("shadowtest-failures/p")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    files.filter(|file| file.to_str().unwrap().ends_with(ending)).collect()
+}
+
+#[test]
+fn each_hidden_fault_is_found_and_shrunk() {
+    for (port, calls) in [
+        ("OwnerOnly", 1),
+        ("Multiplied", 1),
+        ("Divided", 1),
+        ("Remainder", 1),
+        ("Masked", 1),
+        ("Signed", 1),
+        ("OffByOne", 1),
+        ("UsesOrigin", 1),
+        ("Unguarded", 1),
+        ("Late", 2),
+        ("Replayable", 1),
+        ("Stingy", 1),
+        ("SkipsEmptyPayments", 1),
+        ("AcceptsShortCalls", 1),
+    ] {
+        let ran = bank(port, "").fuzz(&["fuzz::"]);
+        assert_eq!(ran.trials("FAILED").len(), 2, "{port}:\n{}", ran.text);
+        assert_eq!(
+            ran.text.matches(&format!("----\n{calls} call")).count(),
+            2,
+            "{port}:\n{}",
+            ran.text
+        );
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_result_on_any_number_of_threads() {
+    let totals = |threads| {
+        let ran = bank("SameBank", "")
+            .fuzz(&["--seeds", "3", "--runs", "300", "--test-threads", threads])
+            .passes();
+        ran.stdout.split_once("under fuzzing").unwrap().1.to_owned()
+    };
+    assert!(totals("1").contains("22,500 generated calls"));
+    assert_eq!(totals("1"), totals("3"));
+}
+
+#[test]
+fn a_failure_is_saved_and_run_first() {
+    let sandbox = bank("Divided", "");
+    let first = sandbox.fuzz(&["--seeds", "1", "fuzz::"]).fails();
+    // One call could not find it again.
+    let again = sandbox.fuzz(&["--seeds", "1", "--runs", "1", "--steps", "1", "fuzz::"]).fails();
+    assert_eq!(first.report("fuzz::p::seed_0"), again.report("fuzz::p::seed_0"));
+    assert_eq!(saved(&sandbox, ".json").len(), 1);
+    sandbox.write("port.hex", sandbox.read("deployed.hex"));
+    sandbox.fuzz(&["--seeds", "1", "--runs", "1", "fuzz::"]).passes();
+}
+
+#[test]
+fn an_exported_failure_fails_under_forge_for_the_port_alone() {
+    let project = Sandbox::new();
+    foundry_project(&project);
+    let ports = [
+        "OwnerOnly",
+        "UsesOrigin",
+        "Unguarded",
+        "Late",
+        "Replayable",
+        "Stingy",
+        "SkipsEmptyPayments",
+    ];
+    for port in ports {
+        let sandbox = bank(port, "");
+        sandbox.fuzz(&["--seeds", "1", "fuzz::"]).fails();
+        project.write(
+            &format!("test/{port}.t.sol"),
+            std::fs::read(&saved(&sandbox, ".t.sol")[0]).unwrap(),
+        );
+    }
+    let ran = Ran::of(project.command("forge").args(["test", "--json"])).fails();
+    let results: serde_json::Value = serde_json::from_str(&ran.stdout).expect(&ran.text);
+    for port in ports {
+        let tests = &results[format!("test/{port}.t.sol:CounterexampleTest")]["test_results"];
+        let statuses =
+            ["test_deployed()", "test_port()"].map(|test| tests[test]["status"].as_str());
+        assert_eq!(
+            statuses,
+            [Some("Success"), Some("Failure")],
+            "{port}: {:#}",
+            tests["test_deployed()"]["reason"]
+        );
+    }
+}
+
+#[test]
+fn a_malformed_call_fails_with_the_lines_that_accept_its_group() {
+    let sandbox = bank("Bank", "");
+    // The same code, but that it returns at once if the first argument of `move` is a dirty address.
+    let code = sandbox.read("deployed.hex");
+    let selector = alloy_primitives::hex::encode(
+        &calldata("move(address,uint256)", &[&crate::common::VAULT, &0])[..4],
+    );
+    let end = code.len() / 2 + 33;
+    let check = format!(
+        "5b5f3560e01c63{selector}1460043560a01c151516604336111661{:04x}576080604052600456",
+        end + 38
+    );
+    assert_eq!(check.len() / 2, 38);
+    sandbox
+        .write("port.hex", format!("61{end:04x}565b{}{}{check}5b00", &code[10..], "00".repeat(33)));
+    let ran = sandbox.fuzz(&["fuzz::"]).fails().says("calls = \"dirty-addresses\"");
+    let lines = ran.text.split_once("whole group:\n").unwrap().1.split_once("\n\nSaved").unwrap().0;
+    sandbox.write("shadowtest.toml", sandbox.read("shadowtest.toml") + lines);
+    sandbox.fuzz(&["fuzz::"]).passes().says("accepted in");
+}
+
+#[test]
+fn a_world_is_described_as_data() {
+    let world = "[port.p.fuzz]\nruns = 20\nsetup = [{ from = 'boss', call = 'setLimit(uint256)', args = [5] }]\n\
+        accounts = { boss = {}, contract = { storage = { 0 = 'boss', '2[alice]' = '3 ether' } } }\n\
+        variants.spent = [{ call = 'move(address,uint256)', args = ['bob', '3 ether'] }]";
+    bank("SameBank", world).fuzz(&[]).passes();
+    for (from, to, words) in [
+        ("0 = 'boss'", "0 = 'bob'", "setup[0]: it fails"),
+        ("'2[alice]'", "'2[bob]'", "variants.spent[0]: it fails"),
+        ("0 = 'boss'", "0 = 'bos'", "accounts.contract: `bos` is neither"),
+        ("runs = 20", "runs = 0", "runs must be from 1"),
+    ] {
+        bank("SameBank", &world.replace(from, to)).fuzz(&[]).fails().says(words);
+    }
+}
+
+#[test]
+fn invariants_and_strategies_are_written_in_rust() {
+    let sandbox = bank("SameBank", "");
+    let config = Config::load(&Options { home: sandbox.path(""), ..Options::default() }).unwrap();
+    let fuzz = |extension: Extension| {
+        let (spec, library) = (&config.ports[0], Library::default());
+        let extension = extension.invariant("no secret", |call| {
+            alloy_primitives::keccak256(call.slot(1).to_be_bytes::<32>()) != *SECRET_HASH
+        });
+        Fuzzer::new(spec, spec.load().unwrap().into(), &library, &config.backfill, extension)
+            .unwrap()
+            .seed(0)
+            .unwrap()
+            .failure
+    };
+    const SECRET: u64 = 0x7e57_ab1e_5ec2_e701;
+    static SECRET_HASH: std::sync::LazyLock<alloy_primitives::B256> =
+        std::sync::LazyLock::new(|| {
+            alloy_primitives::keccak256(U256::from(SECRET).to_be_bytes::<32>())
+        });
+    assert!(fuzz(Extension::default()).is_none());
+    let failure = fuzz(Extension::default().strategy(|scene| {
+        let (from, to) = (scene.account("alice"), scene.contract);
+        (SECRET - 9..SECRET + 9).prop_map(move |limit| {
+            vec![Step {
+                from,
+                to,
+                input: calldata("setLimit(uint256)", &[&limit]),
+                ..Step::default()
+            }]
+        })
+    }));
+    let failure = failure.unwrap();
+    assert!(matches!(&failure.cause, Cause::Invariant(name) if name == "no secret"));
+    assert_eq!(failure.steps.len(), 1);
+}
+
+#[test]
+fn a_call_is_mutated_in_flight_with_its_real_sender() {
+    // The vault's port, but that it ignores a contract's transfers to the zero address. No calldata
+    // for the exchange leads to one.
+    let sandbox = Sandbox::new();
+    let source = std::fs::read_to_string(repository("ports/vault/src/LeanVault.sol")).unwrap();
+    sandbox.write("LeanVault.sol", source.replace("if (allowed != type(uint256).max) {", "if (to == address(0) && msg.sender.code.length > 0) return true;\nif (allowed != type(uint256).max) {"));
+    let manifest = format!(
+        "[port.p]\nreplaces = '{}'\nbuild = {{ tool = 'solc', source = 'LeanVault.sol', settings.optimizer.enabled = true }}",
+        crate::common::VAULT
+    );
+    sandbox.write("shadowtest.toml", manifest);
+
+    let anvil = Anvil::start(&[]);
+    let example = shadowtest_testkit::example::Example::deploy(&anvil);
+    anvil.send(serde_json::json!({ "from": anvil.accounts[0], "to": example.vault, "value": "0x1000", "data": calldata("deposit()", &[]) }));
+    anvil.call(example.vault, "approve(address,uint256)", &[&example.exchange, &U256::MAX]);
+    anvil.mine();
+    anvil.call(example.exchange, "sell(uint256,uint256)", &[&1000, &0]);
+    sandbox.run(&["fetch", "blocks", &anvil.mine().to_string(), "--rpc-url", &anvil.url]).passes();
+
+    let ran =
+        sandbox.fuzz(&["--fixtures", "fixtures", "--seeds", "0", "--mutations", "2000"]).fails();
+    assert!(
+        matches!(ran.trials("FAILED")[..], [trial] if trial.starts_with("fuzz_block::p::7::0::0x")),
+        "{}",
+        ran.text
+    );
+    ran.says(&format!("1. {:#x} calls {:#x} transferFrom(", example.exchange, example.vault));
+
+    sandbox.write("LeanVault.sol", source);
+    let mutate = ["--fixtures", "fixtures", "fuzz_block::"];
+    sandbox.fuzz(&mutate).passes().says("read unknown state as empty");
+    let node = Proxy::start(&anvil.url, |_| Reply::Forward);
+    sandbox
+        .fuzz(&[&mutate[..], &["--rpc-url", &node.url]].concat())
+        .passes()
+        .omits("unknown state");
+    assert!(node.count("eth_getStorageAt") > 0);
+    sandbox.fuzz(&mutate).passes().omits("unknown state");
+}

@@ -1,0 +1,382 @@
+//! The guided search of one seed. A call that does something new is kept with the state that it
+//! ran on, and later sessions go on from there.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use alloy_primitives::map::{HashMap, HashSet};
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+
+use super::dice::Dice;
+use super::extension::{Extension, Scene};
+use super::generate::{Generator, Memory};
+use super::probe::Feedback;
+use super::rig::{Compared, Rig, Worlds};
+use super::stage::Stages;
+use super::totals::{Tally, Totals};
+use super::{Step, sign};
+use crate::error::{Error, Result};
+
+/// Bounds memory on a contract with endless variety.
+const MAX_CORPUS: usize = 20_000;
+
+/// A call with more frames than this is a runaway recursion, and takes a thousand times as long as
+/// most. It is compared, and then the search goes elsewhere.
+const RUNAWAY_FRAMES: usize = 100;
+
+/// Calls in one world, in order.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+pub(crate) struct Session {
+    /// The position of the world.
+    pub(super) stage: usize,
+    pub(super) steps: Vec<Step>,
+}
+
+/// A session under way. Its steps are only those that changed something.
+#[derive(Clone)]
+pub(super) struct Point {
+    pub(super) session: Session,
+    pub(super) worlds: Worlds,
+    memory: Memory,
+    time: u64,
+}
+
+/// A call that did something new, and where it did.
+#[derive(Clone)]
+pub(super) struct Find {
+    pub(super) point: Rc<Point>,
+    pub(super) step: Step,
+}
+
+/// Why a search ends early.
+pub(super) enum Stop {
+    /// The last step of this session fails.
+    Failed(Session),
+    Spent,
+    /// This line of search is not worth going on with.
+    Runaway,
+    Error(Error),
+}
+
+pub(super) struct Search<'a> {
+    pub(super) stages: &'a Stages,
+    pub(super) rigs: Vec<Rig<'a>>,
+    extension: &'a Extension,
+    pub(super) dice: Dice,
+    pub(super) feedback: Feedback,
+    pub(super) corpus: Vec<Find>,
+    pub(super) unsolved: VecDeque<Find>,
+    /// How often the solver has worked on each site.
+    pub(super) attempts: HashMap<usize, u8>,
+    /// The sites at which it has found an edge, which is worth finding again in other states.
+    pub(super) edges: HashSet<usize>,
+    /// Whether it is doing that.
+    pub(super) revisiting: bool,
+    steps: u64,
+    calls: u64,
+    solver_calls: u64,
+    budget: u64,
+    functions: Vec<Learnt>,
+    totals: Totals,
+}
+
+/// What is known of a function. The last entry is for calls of none.
+#[derive(Clone, Default)]
+struct Learnt {
+    tally: Tally,
+    writes: bool,
+    takes_ether: bool,
+    /// Calls that succeeded and changed something, to be varied.
+    models: Vec<Step>,
+    /// A recent one of those, with its state.
+    recent: Option<Find>,
+}
+
+impl<'a> Search<'a> {
+    pub(super) fn new(
+        stages: &'a Stages,
+        rigs: Vec<Rig<'a>>,
+        extension: &'a Extension,
+        seed: u64,
+        steps: u64,
+    ) -> Self {
+        Self {
+            stages,
+            rigs,
+            extension,
+            dice: Dice::new(seed),
+            feedback: Feedback::new(),
+            corpus: Vec::new(),
+            unsolved: VecDeque::new(),
+            attempts: HashMap::default(),
+            edges: HashSet::default(),
+            revisiting: false,
+            steps,
+            calls: 0,
+            solver_calls: 0,
+            budget: 0,
+            functions: vec![Learnt::default(); stages.catalog.functions.len() + 1],
+            totals: Totals::default(),
+        }
+    }
+
+    /// Makes this many calls, or fewer if one fails. Up to half are the solver's.
+    pub(super) fn explore(&mut self, calls: u64) -> Result<Option<Session>> {
+        self.spend(calls, |search| {
+            let before = search.calls;
+            let mut next = search.unsolved.pop_front_if(|_| 2 * search.solver_calls < before);
+            search.revisiting = next.is_none() && 3 * search.solver_calls < before;
+            if search.revisiting {
+                let function = search.dice.below(search.stages.catalog.own);
+                next = search.functions[function].recent.take();
+            }
+            match next {
+                Some(find) => {
+                    let solved = search.solve(&find);
+                    search.solver_calls += search.calls - before;
+                    solved
+                }
+                None => search.session(),
+            }
+        })
+    }
+
+    /// Repeats `work` until it has made this many calls, or one has failed.
+    pub(super) fn spend(
+        &mut self,
+        calls: u64,
+        mut work: impl FnMut(&mut Self) -> Result<(), Stop>,
+    ) -> Result<Option<Session>> {
+        self.budget = self.calls + calls;
+        loop {
+            match work(self) {
+                Ok(()) | Err(Stop::Runaway) => {}
+                Err(Stop::Spent) => return Ok(None),
+                Err(Stop::Failed(session)) => return Ok(Some(session)),
+                Err(Stop::Error(error)) => return Err(error),
+            }
+        }
+    }
+
+    /// The counts, with the coverage of the corpus, which has every way that the codes went.
+    pub(super) fn totals(mut self) -> Result<Totals> {
+        for Find { point, step } in &self.corpus {
+            self.rigs[point.session.stage].cover(
+                &mut point.worlds.clone(),
+                step,
+                &mut self.totals.coverage,
+            )?;
+        }
+        let catalog = &self.stages.catalog;
+        let selectors =
+            catalog.functions[..catalog.own].iter().map(|function| Some(function.selector));
+        let tallies = self.functions.iter().map(|learnt| learnt.tally);
+        self.totals.functions = selectors
+            .zip(tallies.clone())
+            .chain(tallies.clone().next_back().map(|tally| (None, tally)))
+            .collect();
+        Ok(self.totals)
+    }
+
+    pub(super) fn start(&self, stage: usize) -> Point {
+        let session = Session { stage, steps: Vec::new() };
+        Point { session, worlds: self.rigs[stage].start(), memory: Memory::default(), time: 0 }
+    }
+
+    /// Runs `step` at `point` and learns from it. `point` stays where it is.
+    pub(super) fn try_step(&mut self, point: &mut Point, step: &Step) -> Result<Compared, Stop> {
+        if self.calls == self.budget {
+            return Err(Stop::Spent);
+        }
+        self.calls += 1;
+        let compared =
+            self.rigs[point.session.stage].compare(&mut point.worlds, step, &mut self.feedback)?;
+        self.totals.add(&compared);
+        if compared.failure.is_some() {
+            let mut session = point.session.clone();
+            session.steps.push(step.clone());
+            return Err(Stop::Failed(session));
+        }
+
+        if compared.frames > RUNAWAY_FRAMES {
+            self.feedback.news = false;
+            self.calls = self.budget.min(self.calls + compared.frames as u64);
+            return Err(Stop::Runaway);
+        }
+
+        let outcome = &compared.deployed.outcome;
+        let learnt =
+            &mut self.functions[compared.function.unwrap_or(self.stages.catalog.functions.len())];
+        if outcome.success == Some(true) {
+            learnt.tally.successes += 1;
+            learnt.takes_ether |= !step.value.is_zero();
+        } else {
+            learnt.tally.reverts += 1;
+        }
+        if !outcome.writes.is_empty() {
+            learnt.writes = true;
+            if learnt.recent.is_none() && self.feedback.comparisons.is_none() {
+                learnt.recent = Some(Find { point: Rc::new(point.clone()), step: step.clone() });
+            }
+            match learnt.models.get_mut(self.dice.below(16)) {
+                Some(model) => model.clone_from(step),
+                None => learnt.models.push(step.clone()),
+            }
+        }
+        if std::mem::take(&mut self.feedback.news) && self.corpus.len() < MAX_CORPUS {
+            let find = Find { point: Rc::new(point.clone()), step: step.clone() };
+            self.unsolved.push_back(find.clone());
+            self.corpus.push(find);
+        }
+        Ok(compared)
+    }
+
+    /// Runs `step`, signed if it asks for a signature, and moves `point` past it.
+    pub(super) fn take_step(&mut self, point: &mut Point, mut step: Step) -> Result<(), Stop> {
+        let mut compared = self.try_step(point, &step)?;
+        let failed = compared.deployed.outcome.success == Some(false);
+        if let Some(signed) = compared
+            .recovered
+            .as_ref()
+            .filter(|_| failed)
+            .and_then(|asked| sign::sign(&step, asked))
+        {
+            compared = self.try_step(point, &signed)?;
+            step = signed;
+        }
+        point.time = step.time;
+        if compared.deployed.outcome.success == Some(true) {
+            point.memory.learn(&step, &compared.deployed);
+        }
+        if !compared.deployed.outcome.writes.is_empty() || compared.moves_port() {
+            point.worlds.apply(&compared);
+            point.session.steps.push(step);
+        }
+        Ok(())
+    }
+
+    pub(super) fn generator<'g>(&'g mut self, point: &'g Point) -> Generator<'g> {
+        let rig = &self.rigs[point.session.stage];
+        Generator {
+            dice: &mut self.dice,
+            catalog: &self.stages.catalog,
+            memory: &point.memory,
+            stored: &rig.stage.stored,
+            contract: rig.stage.contract,
+            now: rig.timestamp(point.time),
+        }
+    }
+
+    fn session(&mut self) -> Result<(), Stop> {
+        let end = self.calls + self.steps;
+        // New finds are the least explored.
+        let at = self.dice.below(self.corpus.len()).max(self.dice.below(self.corpus.len()));
+        let resumed =
+            self.corpus.get(at).filter(|find| (find.point.session.steps.len() as u64) < self.steps);
+        let mut point = match resumed.cloned().filter(|_| !self.dice.one_in(4)) {
+            Some(Find { point, step }) => {
+                let mut point = Point::clone(&point);
+                for _ in 0..self.steps / 6 {
+                    let varied = self.vary(&point, step.clone());
+                    self.try_step(&mut point, &varied)?;
+                }
+                self.take_step(&mut point, step)?;
+                point
+            }
+            None => {
+                let stage = self.dice.below(self.rigs.len());
+                self.start(stage)
+            }
+        };
+        while self.calls < end {
+            self.wander(&mut point)?;
+        }
+        Ok(())
+    }
+
+    /// Makes the next call of a session, or the next few.
+    pub(super) fn wander(&mut self, point: &mut Point) -> Result<(), Stop> {
+        let time = point.time + self.generator(point).wait();
+        if !self.extension.strategies.is_empty() && self.dice.one_in(10) {
+            for step in self.ask_strategy(point)? {
+                self.take_step(point, Step { time, ..step })?;
+            }
+        }
+        let step = self.next_step(point);
+        self.take_step(point, Step { time, ..step })
+    }
+
+    pub(super) fn vary(&mut self, point: &Point, mut step: Step) -> Step {
+        let mut generator = self.generator(point);
+        generator.mutate(&mut step);
+        match generator.dice.below(16) {
+            0 | 1 => generator.malform(&mut step),
+            2..6 => generator.mutate(&mut step),
+            6 => step.time += generator.wait(),
+            _ => {}
+        }
+        step
+    }
+
+    fn next_step(&mut self, point: &Point) -> Step {
+        let catalog = &self.stages.catalog;
+        if self.dice.one_in(20)
+            && let Some(real) = self.dice.pick(&catalog.real)
+        {
+            return if self.dice.one_in(3) { real.clone() } else { self.vary(point, real.clone()) };
+        }
+        let at = self.choose_function();
+        let learnt = &self.functions[at];
+        if self.dice.one_in(3)
+            && let Some(model) = self.dice.pick(&learnt.models).cloned()
+        {
+            return if self.dice.one_in(4) { model } else { self.vary(point, model) };
+        }
+        let pays = if learnt.takes_ether { !self.dice.one_in(4) } else { self.dice.one_in(25) };
+        let mut generator = self.generator(point);
+        let mut step = generator.step(catalog.functions.get(at), pays);
+        if at < catalog.own && generator.dice.one_in(8) {
+            generator.malform(&mut step);
+        }
+        step
+    }
+
+    /// Mostly the contract's own, and seldom one that has only ever read.
+    fn choose_function(&mut self) -> usize {
+        let catalog = &self.stages.catalog;
+        let (own, all) = (catalog.own, catalog.functions.len());
+        let among = match self.dice.below(30) {
+            0 => return all,
+            1..10 if all > own => own..all,
+            _ if own == 0 => return all,
+            _ => 0..own,
+        };
+        loop {
+            let at = among.start + self.dice.below(among.len());
+            let learnt = &self.functions[at];
+            if learnt.writes || learnt.tally.successes < 20 || self.dice.one_in(5) {
+                return at;
+            }
+        }
+    }
+
+    fn ask_strategy(&mut self, point: &Point) -> Result<Vec<Step>> {
+        let stage = self.rigs[point.session.stage].stage;
+        let scene =
+            Scene { contract: stage.contract, world: &point.worlds.deployed, env: &stage.env };
+        let strategy =
+            self.extension.strategies[self.dice.below(self.extension.strategies.len())](&scene);
+        let rng = TestRng::from_seed(RngAlgorithm::XorShift, &self.dice.bytes(16));
+        let tree = strategy.new_tree(&mut TestRunner::new_with_rng(Config::default(), rng));
+        Ok(tree
+            .map_err(|reason| Error::Config(format!("a strategy gives no calls: {reason}")))?
+            .current())
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}

@@ -1,0 +1,77 @@
+//! What fuzzing has run.
+
+use std::collections::BTreeMap;
+
+use alloy_primitives::Selector;
+
+use super::Form;
+use super::rig::Compared;
+use crate::coverage::Coverage;
+use crate::outcome::Sides;
+use crate::shadow::Pass;
+
+/// Counts of compared calls, which add up the same in any order.
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    /// By how they were formed.
+    pub forms: BTreeMap<Form, u64>,
+    /// Of the contract, by function. `None` is a call of no known function.
+    pub functions: BTreeMap<Option<Selector>, Tally>,
+    /// Those that passed by experiment.
+    pub settled: u64,
+    /// Those in which only the deployed code ran out of gas.
+    pub rescued: u64,
+    /// Those that read state outside their recording, which was empty for both codes.
+    pub guessed: u64,
+    /// Those that needed each accepted difference, by its position.
+    pub accepted: BTreeMap<usize, u64>,
+    /// What ran of each code.
+    pub coverage: Sides<Coverage>,
+}
+
+/// How the calls of one function ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// Those that succeeded.
+    pub successes: u64,
+    /// Those that reverted or halted.
+    pub reverts: u64,
+}
+
+impl Totals {
+    /// All calls that ran on both codes.
+    pub fn calls(&self) -> u64 {
+        self.forms.values().sum()
+    }
+
+    /// Adds the counts of `other`.
+    pub fn merge(&mut self, other: &Self) {
+        other.forms.iter().for_each(|(form, count)| *self.forms.entry(*form).or_default() += count);
+        other
+            .accepted
+            .iter()
+            .for_each(|(at, count)| *self.accepted.entry(*at).or_default() += count);
+        for (function, theirs) in &other.functions {
+            let ours = self.functions.entry(*function).or_default();
+            *ours = Tally {
+                successes: ours.successes + theirs.successes,
+                reverts: ours.reverts + theirs.reverts,
+            };
+        }
+        self.settled += other.settled;
+        self.rescued += other.rescued;
+        self.guessed += other.guessed;
+        self.coverage.expected.merge(&other.coverage.expected);
+        self.coverage.actual.merge(&other.coverage.actual);
+    }
+
+    /// Counts a call, if it reached the contract.
+    pub(super) fn add(&mut self, compared: &Compared) {
+        if compared.reached {
+            *self.forms.entry(compared.form).or_default() += 1;
+            self.settled += u64::from(matches!(compared.pass, Pass::Settled(_)));
+            self.rescued += u64::from(compared.pass == Pass::Rescued);
+            compared.accepted.iter().for_each(|at| *self.accepted.entry(*at).or_default() += 1);
+        }
+    }
+}
