@@ -57,6 +57,12 @@ impl Backfill {
         Self { archive: url.map(|url| connect(url, rules)) }
     }
 
+    /// Gives `case` what has been saved for it, and fetches nothing.
+    pub(crate) fn recall(&self, case: &mut Case) -> Result<()> {
+        case.recorded.pre.fill(&read(&places(case)?)?);
+        Ok(())
+    }
+
     pub(crate) fn archive(&self) -> Option<&dyn Archive> {
         self.archive.as_ref()?.as_deref().ok()
     }

@@ -11,6 +11,7 @@ use crate::backfill::Backfill;
 use crate::error::{At, Error, Result};
 use crate::files;
 use crate::fuzz::Effort;
+use crate::mutant::Kind;
 use crate::port::{PortSpec, PortTable};
 use crate::rules::Rules;
 
@@ -60,6 +61,10 @@ pub struct Options {
     pub lcov: Option<PathBuf>,
     /// How much to fuzz.
     pub effort: Effort,
+    /// How many mutants to try.
+    pub mutants: Option<u64>,
+    /// What they change.
+    pub mutant_kind: Option<Kind>,
     /// A node.
     pub rpc_url: Option<String>,
     /// Other manifests, whose ports are checked too.
@@ -96,15 +101,23 @@ impl Options {
         self.rpc_url =
             self.rpc_url.or(std::env::var("ETH_RPC_URL").ok()).filter(|url| !url.is_empty());
         let Effort { seeds, runs, steps, mutations } = &mut self.effort;
-        for (name, setting) in
-            [("SEEDS", seeds), ("RUNS", runs), ("STEPS", steps), ("MUTATIONS", mutations)]
-        {
+        for (name, setting) in [
+            ("SEEDS", seeds),
+            ("RUNS", runs),
+            ("STEPS", steps),
+            ("MUTATIONS", mutations),
+            ("MUTANTS", &mut self.mutants),
+        ] {
             if let (None, Some(text)) = (&setting, variable(name)) {
                 let refuse = |_| {
                     Error::Config(format!("SHADOWTEST_{name} must be a whole number, not {text:?}"))
                 };
                 *setting = Some(text.to_string_lossy().trim().parse().map_err(refuse)?);
             }
+        }
+        if let (None, Some(text)) = (self.mutant_kind, variable("MUTANT_KIND")) {
+            let refuse = |cause| Error::Config(format!("SHADOWTEST_MUTANT_KIND: {cause}"));
+            self.mutant_kind = Some(text.to_string_lossy().parse().map_err(refuse)?);
         }
         Ok(self)
     }
@@ -202,6 +215,8 @@ fn ports(
     let spec = |(name, table, base): (String, PortTable, _)| {
         let mut spec = table.spec(&name, base, target, runtime.as_deref())?;
         spec.fuzz.apply(options.effort, failures.as_ref().map(|folder| folder.join(name)))?;
+        spec.mutants.count = options.mutants.unwrap_or(spec.mutants.count);
+        spec.mutants.kind = options.mutant_kind.unwrap_or(spec.mutants.kind);
         Ok(spec)
     };
     tables.into_iter().map(spec).collect()

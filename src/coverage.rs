@@ -83,6 +83,18 @@ impl Coverage {
         self.called.extend(&other.called);
     }
 
+    /// The codes that ran.
+    pub fn codes(&self) -> impl Iterator<Item = &Bytecode> {
+        self.codes.iter().map(|(code, _)| code)
+    }
+
+    /// The offsets that ran, in any of them.
+    pub(crate) fn offsets(&self) -> impl Iterator<Item = usize> {
+        self.codes.iter().flat_map(|(_, flags)| {
+            flags.iter().enumerate().filter(|(_, flags)| **flags != 0).map(|(pc, _)| pc)
+        })
+    }
+
     /// The figures. Functions are those of each code's dispatcher, and any that are `declared`.
     pub fn figures(&self, declared: impl IntoIterator<Item = Selector>) -> Covered {
         let mut covered =

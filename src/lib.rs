@@ -16,16 +16,20 @@
 
 mod abi;
 mod backfill;
+#[cfg(feature = "certificate")]
+pub mod certificate;
 mod chain;
 pub mod code;
 mod config;
 mod coverage;
 mod error;
+mod exam;
 mod exec;
 mod files;
 pub mod fuzz;
 #[cfg(feature = "init")]
 pub mod init;
+pub mod mutant;
 #[cfg(feature = "node")]
 pub mod node;
 mod outcome;
@@ -47,9 +51,10 @@ pub use self::chain::{ChainFault, Chained, chain};
 pub use self::config::{Config, MANIFEST, Options};
 pub use self::coverage::{Coverage, Covered, Ratio};
 pub use self::error::{Error, Result};
+pub use self::exam::{Check, Exam, Verdict};
 pub use self::exec::{Allowance, Call, CallKind, Run, execute};
 pub use self::files::{write as write_file, write_new as write_new_file};
 pub use self::outcome::{Difference, Outcome, Sides};
-pub use self::replay::{Mismatch, replay};
+pub use self::replay::{Mismatch, replay, verify_block, verify_transaction};
 pub use self::rules::Rules;
 pub use self::world::{Account, Field, Key, State, Unknown, World, bytecode};

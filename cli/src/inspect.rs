@@ -74,7 +74,7 @@ impl TraceArgs {
         };
         let alignment = Alignment::new(&judged.runs, judged);
         if self.json {
-            println!("{:#}", report::trace_json(&case, judged, &alignment));
+            println!("{:#}", report::trace_json(&case, judged, &alignment, &survey.port.abi));
         } else {
             print!("{}", report::trace_text(&case, judged, &alignment, &survey.port.abi));
         }

@@ -1,5 +1,6 @@
 //! The `shadowtest` command: argument parsing over the library and the harness.
 
+mod certify;
 mod fetch;
 mod inspect;
 mod options;
@@ -13,8 +14,9 @@ use shadowtest::recording::{Focus, Library};
 use shadowtest::report::count;
 use shadowtest::serve::Server;
 use shadowtest::{Config, Options};
-use shadowtest_harness::Arguments;
+use shadowtest_harness::{Arguments, Harness};
 
+use self::certify::CertifyArgs;
 use self::fetch::FetchArgs;
 use self::inspect::{GasArgs, TraceArgs};
 use self::options::{Depth, Selection};
@@ -43,9 +45,14 @@ enum Command {
         selection: Selection,
         #[command(flatten)]
         depth: Depth,
+        /// Write the port's coverage by line to this file, or each port's to this folder
+        #[arg(long, value_name = "PATH")]
+        lcov: Option<PathBuf>,
         #[command(flatten, next_help_heading = "Trials")]
         arguments: Arguments,
     },
+    /// Run every check of a port, and write the whole case as one page
+    Certify(CertifyArgs),
     /// Show both call trees of one transaction, and where they part
     Trace(TraceArgs),
     /// Compare the gas of the port and the deployed code, by function or by opcode
@@ -105,9 +112,13 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> shadowtest::Result<ExitCode> {
     match command {
-        Command::Test { selection, depth, arguments } => {
-            return Ok(depth.harness(&selection)?.run_with(&arguments));
+        Command::Test { selection, depth, lcov, arguments } => {
+            let options = Options { lcov, ..depth.options(&selection)? }.or_from_env()?;
+            return Ok(
+                Harness::with(options, selection.rerun("test", depth.flags())).run_with(&arguments)
+            );
         }
+        Command::Certify(certify) => return certify.run(),
         Command::Init { folder, replaces, runtime, contract, harness } => {
             let beside = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("harness");
             let harness = harness.or(beside.exists().then(|| beside.display().to_string()));

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 use shadowtest::Options;
 use shadowtest::fuzz::Effort;
-use shadowtest_harness::{Harness, Rerun};
+use shadowtest::mutant::Kind;
+use shadowtest_harness::Rerun;
 
 #[derive(Args)]
 pub(crate) struct Selection {
@@ -26,7 +27,7 @@ pub(crate) struct Selection {
     rpc_url: Option<String>,
 }
 
-/// The options that only `test` has.
+/// The options that say how much to check.
 #[derive(Args)]
 pub(crate) struct Depth {
     /// Fuzz trials for each port [default: 2]
@@ -41,22 +42,35 @@ pub(crate) struct Depth {
     /// Mutations of each real transaction [default: 32]
     #[arg(long, value_name = "N")]
     mutations: Option<u64>,
-    /// Write the port's coverage by line to this file, or each port's to this folder
-    #[arg(long, value_name = "PATH")]
-    lcov: Option<PathBuf>,
+    /// Try this many mutants, where there are that many [default: none, or 300 for a certificate]
+    #[arg(long, value_name = "N")]
+    mutants: Option<u64>,
+    /// What mutants change: `bytecode` or `source` [default: bytecode]
+    #[arg(long, value_name = "K")]
+    mutant_kind: Option<Kind>,
 }
 
 impl Depth {
-    pub(crate) fn harness(&self, selection: &Selection) -> shadowtest::Result<Harness> {
-        let Self { seeds, runs, steps, mutations, .. } = *self;
+    pub(crate) fn options(&self, selection: &Selection) -> shadowtest::Result<Options> {
+        let Self { seeds, runs, steps, mutations, mutants, mutant_kind } = *self;
         let effort = Effort { seeds, runs, steps, mutations };
-        let options =
-            Options { effort, lcov: self.lcov.clone(), ..selection.options()? }.or_from_env()?;
-        let flags =
-            [("--seeds", seeds), ("--runs", runs), ("--steps", steps), ("--mutations", mutations)];
-        let flags =
-            flags.into_iter().filter_map(|(flag, number)| Some((flag, number?.to_string())));
-        Ok(Harness::with(options, selection.rerun(flags.collect())))
+        Options { effort, mutants, mutant_kind, ..selection.options()? }.or_from_env()
+    }
+
+    pub(crate) fn flags(&self) -> Vec<(&'static str, String)> {
+        let Self { seeds, runs, steps, mutations, mutants, mutant_kind } = *self;
+        let numbers = [
+            ("--seeds", seeds),
+            ("--runs", runs),
+            ("--steps", steps),
+            ("--mutations", mutations),
+            ("--mutants", mutants),
+        ];
+        let numbers =
+            numbers.into_iter().filter_map(|(flag, number)| Some((flag, number?.to_string())));
+        numbers
+            .chain(mutant_kind.map(|kind| ("--mutant-kind", format!("{kind:?}").to_lowercase())))
+            .collect()
     }
 }
 
@@ -73,14 +87,14 @@ impl Selection {
         options.or_from_env()
     }
 
-    /// `more` are the flags that only `test` has.
-    pub(crate) fn rerun(&self, more: Vec<(&'static str, String)>) -> Rerun {
+    /// A `command` with these options and `more`.
+    pub(crate) fn rerun(&self, command: &str, more: Vec<(&'static str, String)>) -> Rerun {
         let path = |flag, path: &PathBuf| (flag, path.display().to_string());
         let flags = (self.config.iter().map(|config| path("--config", config)))
             .chain(self.fixtures.iter().map(|fixtures| path("--fixtures", fixtures)))
             .chain(self.replaces.iter().map(|replaces| ("--replaces", replaces.clone())))
             .chain(self.runtime.iter().map(|runtime| path("--runtime", runtime)));
         let words = flags.chain(more).flat_map(|(flag, value)| [flag.into(), value]);
-        Rerun::new(["shadowtest".into(), "test".into()].into_iter().chain(words))
+        Rerun::new(["shadowtest".into(), command.into()].into_iter().chain(words))
     }
 }

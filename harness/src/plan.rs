@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use shadowtest::fuzz::Extension;
-use shadowtest::recording::{Focus, Library, Stored};
-use shadowtest::{Abi, Backfill, Config, Mismatch, chain, replay, report};
+use shadowtest::recording::{Focus, Library};
+use shadowtest::{Config, verify_block, verify_transaction};
 
 use crate::Rerun;
 use crate::port::PortTrials;
@@ -17,7 +17,7 @@ pub(crate) const NO_RECORDINGS: &str = "no recordings: put some in a folder that
     (`shadowtest fetch blocks FIRST COUNT --out DIR`), or point SHADOWTEST_FIXTURES or --fixtures at them";
 
 /// A trial's work, which fails with a report.
-pub(crate) type Check = Box<dyn FnOnce() -> Result<(), String> + Send>;
+pub(crate) type Work = Box<dyn FnOnce() -> Result<(), String> + Send>;
 
 pub(crate) struct Plan {
     pub(crate) trials: Vec<Trial>,
@@ -27,7 +27,7 @@ pub(crate) struct Plan {
 /// Checks by name. Recordings of the same transaction share a name, and so a trial.
 #[derive(Default)]
 struct Checks {
-    named: Vec<(String, Vec<Check>)>,
+    named: Vec<(String, Vec<Work>)>,
     positions: HashMap<String, usize>,
 }
 
@@ -76,6 +76,7 @@ fn gather(
     focus: &Focus,
 ) -> (Checks, Vec<Arc<PortTrials>>) {
     let library = Arc::new(Library::open(&config.fixtures, &config.rules, focus));
+    let exact = arguments.filter.as_deref().filter(|_| arguments.exact);
     let mut checks = Checks::default();
 
     let files = FileNames::new(&library);
@@ -89,15 +90,15 @@ fn gather(
     for (stored, position) in library.transactions() {
         let name = match stored.fixture() {
             Some(name) => format!("replay::{}", files.of(stored.source(), Some(name))),
-            None => format!("replay::{}", transaction_name(stored, position)),
+            None => format!("replay::{}", stored.name(position)),
         };
         let (stored, backfill) = (stored.clone(), config.backfill.clone());
-        checks.add(name, Box::new(move || replays(&stored, position, &backfill)));
+        checks.add(name, Box::new(move || verify_transaction(&stored, position, &backfill)));
     }
     for stored in library.recordings.iter().filter(|stored| stored.is_whole()) {
         let (name, stored, backfill) =
             (format!("chain::{}", stored.number()), stored.clone(), config.backfill.clone());
-        checks.add(name, Box::new(move || chains(&stored, &backfill)));
+        checks.add(name, Box::new(move || verify_block(&stored, &backfill)));
     }
 
     let ports = config.ports.iter().map(|spec| {
@@ -108,7 +109,7 @@ fn gather(
         Arc::new(PortTrials::new(spec, library.clone(), config, extension.unwrap_or_default()))
     });
     let ports: Vec<_> = ports.collect();
-    for (name, check) in ports.iter().flat_map(PortTrials::checks) {
+    for (name, check) in ports.iter().flat_map(|port| port.trials(exact)) {
         checks.add(name, check);
     }
     for port in &ports {
@@ -130,30 +131,6 @@ fn gather(
     (checks, ports)
 }
 
-fn replays(stored: &Stored, position: usize, backfill: &Backfill) -> Result<(), String> {
-    let mut case = stored.case(position).map_err(|error| error.to_string())?;
-    let mismatch = backfill.complete(stored, &mut case, |case| {
-        let mismatch = replay(case)?;
-        let lacks = mismatch.as_ref().map(Mismatch::lacks).unwrap_or_default();
-        Ok((mismatch, lacks))
-    });
-    match mismatch.map_err(|error| format!("{}: {error}", case.source.display()))? {
-        None => Ok(()),
-        Some(mismatch) => Err(report::mismatch(&case, &mismatch, &Abi::default())),
-    }
-}
-
-fn chains(stored: &Stored, backfill: &Backfill) -> Result<(), String> {
-    let chained = chain(stored, backfill).map_err(|error| error.to_string())?;
-    if chained.withdrawals_unchecked {
-        eprintln!(
-            "note: the node lacks the state to check the withdrawals of block {}",
-            stored.number()
-        );
-    }
-    if chained.faults.is_empty() { Ok(()) } else { Err(report::chain_faults(&chained.faults)) }
-}
-
 /// A listed trial can only be flagged as ignored, while one that runs can say why.
 fn without_recordings(port: &str, arguments: &Arguments) -> Trial {
     let forced = arguments.ignored || arguments.include_ignored;
@@ -161,11 +138,6 @@ fn without_recordings(port: &str, arguments: &Arguments) -> Trial {
         if forced { Err(NO_RECORDINGS.into()) } else { Ok(Completion::ignored_with(NO_RECORDINGS)) }
     });
     trial.with_ignored_flag(forced || arguments.list)
-}
-
-pub(crate) fn transaction_name(stored: &Stored, position: usize) -> String {
-    let listed = &stored.listed()[position];
-    format!("{}::{}::{}", stored.number(), listed.index, listed.hash)
 }
 
 /// What has to be opened to find the trial with this name.
@@ -192,7 +164,7 @@ pub(crate) fn normalise(filter: String) -> String {
 }
 
 impl Checks {
-    fn add(&mut self, name: String, check: Check) {
+    fn add(&mut self, name: String, check: Work) {
         let position = *self.positions.entry(name).or_insert_with_key(|name| {
             self.named.push((name.clone(), Vec::new()));
             self.named.len() - 1

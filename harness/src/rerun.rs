@@ -1,6 +1,7 @@
 //! The command that runs one failed trial again.
 
 use std::borrow::Cow;
+use std::fmt;
 
 /// A command line that lacks only a trial's name.
 #[derive(Clone, Debug)]
@@ -37,9 +38,25 @@ impl Rerun {
     }
 }
 
+impl fmt::Display for Rerun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
 /// The variables that choose what is checked. A node's URL is not among them: it may hold a key.
-const OPTIONS: &[&str] =
-    &["CONFIG", "FIXTURES", "REPLACES", "RUNTIME", "SEEDS", "RUNS", "STEPS", "MUTATIONS"];
+const OPTIONS: &[&str] = &[
+    "MUTANTS",
+    "MUTANT_KIND",
+    "CONFIG",
+    "FIXTURES",
+    "REPLACES",
+    "RUNTIME",
+    "SEEDS",
+    "RUNS",
+    "STEPS",
+    "MUTATIONS",
+];
 
 fn quote(word: &str) -> Cow<'_, str> {
     shlex::try_quote(word).unwrap_or_default()

@@ -13,9 +13,10 @@ use revm::interpreter::interpreter::EthInterpreter;
 use revm::interpreter::interpreter_types::Jumps;
 use revm::interpreter::{Instruction, InstructionContext, InstructionExecResult, Interpreter};
 
+use super::twist::{TWIST, twist};
 use super::{Allowance, CodeRead, Ctx};
 
-type Step<'s, 'a> = InstructionContext<'s, Ctx<'a>, EthInterpreter>;
+pub(super) type Step<'s, 'a> = InstructionContext<'s, Ctx<'a>, EthInterpreter>;
 
 pub(super) fn install(table: &mut InstructionTable<EthInterpreter, Ctx<'_>>, decisions: bool) {
     if decisions {
@@ -30,6 +31,7 @@ pub(super) fn install(table: &mut InstructionTable<EthInterpreter, Ctx<'_>>, dec
         table[XOR as usize] = Instruction::new(compare::<XOR>);
         table[ISZERO as usize] = Instruction::new(compare::<ISZERO>);
     }
+    table[TWIST as usize] = Instruction::new(twist);
     table[SSTORE as usize] = Instruction::new(store);
     table[KECCAK256 as usize] = Instruction::new(hash);
     table[GAS as usize] = Instruction::new(gas);

@@ -5,6 +5,7 @@ mod db;
 mod handler;
 mod hooks;
 mod observer;
+mod twist;
 
 use std::cell::RefCell;
 
@@ -24,6 +25,7 @@ use self::handler::Runner;
 use self::observer::Watch;
 pub use self::observer::{Allowance, Call, CallKind};
 pub(crate) use self::observer::{CodeRead, Observer, Progress};
+pub(crate) use self::twist::{TWIST, Twist};
 use crate::error::{Error, Result};
 use crate::outcome::Outcome;
 use crate::world::{Account, Field, State, Unknown};

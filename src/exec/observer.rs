@@ -9,7 +9,7 @@ use revm::interpreter::interpreter_types::{Jumps, LoopControl};
 use revm::interpreter::{CallScheme, CreateScheme, FrameInput, InterpreterResult};
 use serde::Serialize;
 
-use super::{Ctx, Evm};
+use super::{Ctx, Evm, Twist};
 use crate::error::Error;
 use crate::outcome::Outcome;
 
@@ -36,6 +36,11 @@ pub(crate) trait Observer {
 
     /// The running code looks at the code of an account. Returns the code to show it instead.
     fn read_code(&mut self, _of: Address, _read: CodeRead) -> Option<&Bytecode> {
+        None
+    }
+
+    /// What the running code's one changed instruction does, if it is a mutant.
+    fn twist(&self) -> Option<Twist> {
         None
     }
 

@@ -65,17 +65,7 @@ impl BlockFuzzer {
 
     /// Mutates the transaction at `position`, the same way every time.
     pub fn transaction(&self, stored: &Stored, position: usize) -> Result<Fuzzed> {
-        self.transaction_with(&self.port, stored, position)
-    }
-
-    /// The same for a variant of the port.
-    pub(crate) fn transaction_with(
-        &self,
-        port: &Port,
-        stored: &Stored,
-        position: usize,
-    ) -> Result<Fuzzed> {
-        let mut case = stored.case(position)?;
+        let (port, mut case) = (&*self.port, stored.case(position)?);
         let mutate = |case: &Case| self.mutate(port, case);
         let fuzzed = match self.backfill.complete(stored, &mut case, mutate) {
             // What the node does not have is empty for both codes, as it is without a node.
@@ -90,6 +80,13 @@ impl BlockFuzzer {
         })
     }
 
+    /// The same for a variant of the port, with no state but what is recorded or saved.
+    pub(crate) fn offline(&self, port: &Port, stored: &Stored, position: usize) -> Result<Fuzzed> {
+        let mut case = stored.case(position)?;
+        self.backfill.recall(&mut case)?;
+        Ok(self.mutate(port, &case)?.0.unwrap_or_default())
+    }
+
     fn mutate(&self, port: &Port, case: &Case) -> Result<(Option<Fuzzed>, Vec<Unknown>)> {
         let trace = recorded::trace(case, &port.target)?;
         if let Some(mismatch) = Mismatch::of(case, &trace.run) {
@@ -100,7 +97,7 @@ impl BlockFuzzer {
             case.recorded.pre.codes.get(&case.recorded.pre.get(frame.call.code?)?.code_hash)
         });
         let (Some(deployed), false) = (deployed, received.is_empty()) else {
-            return Ok((Some(Fuzzed { totals, failure: None }), Vec::new()));
+            return Ok((Some(Fuzzed { totals, ..Fuzzed::default() }), Vec::new()));
         };
         let catalog = self.catalog(deployed);
 
@@ -171,11 +168,14 @@ impl BlockFuzzer {
                     failure.iter_mut().for_each(|failure| {
                         failure.guessed = guessed.clone().copied().unique().collect()
                     });
-                    return Ok((Some(Fuzzed { totals, failure }), lacks.into_iter().collect()));
+                    return Ok((
+                        Some(Fuzzed { totals, failure, ..Fuzzed::default() }),
+                        lacks.into_iter().collect(),
+                    ));
                 }
             }
         }
-        Ok((Some(Fuzzed { totals, failure: None }), lacks.into_iter().collect()))
+        Ok((Some(Fuzzed { totals, ..Fuzzed::default() }), lacks.into_iter().collect()))
     }
 
     fn catalog(&self, deployed: &Bytecode) -> Arc<Catalog> {

@@ -69,6 +69,10 @@ impl Extension {
         self
     }
 
+    pub(crate) fn invariants(&self) -> impl Iterator<Item = &str> {
+        self.invariants.iter().map(|(name, _)| name.as_str())
+    }
+
     pub(super) fn broken_invariant(&self, transition: &Transition<'_>) -> Option<String> {
         self.invariants.iter().find(|(_, holds)| !holds(transition)).map(|(name, _)| name.clone())
     }
@@ -131,6 +135,6 @@ impl<'a> Transition<'a> {
 
 impl fmt::Debug for Extension {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.invariants.iter().map(|(name, _)| name)).finish_non_exhaustive()
+        f.debug_list().entries(self.invariants()).finish_non_exhaustive()
     }
 }

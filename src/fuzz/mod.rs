@@ -11,6 +11,7 @@ mod extension;
 mod failure;
 mod foundry;
 mod generate;
+mod hunt;
 mod layout;
 mod probe;
 mod recorded;
@@ -25,15 +26,18 @@ mod totals;
 
 use std::sync::Arc;
 
-use alloy_primitives::{Address, Bytes, Selector, U256};
+use alloy_primitives::{Address, B256, Bytes, Selector, U256, keccak256};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use self::block::BlockFuzzer;
 pub use self::extension::{Extension, Scene, Transition};
 pub use self::failure::{Cause, Counterexample};
+pub(crate) use self::hunt::{Sample, Witness};
 pub use self::layout::Form;
 use self::rig::Rig;
 use self::search::Search;
+pub(crate) use self::search::Session;
 pub use self::spec::{Effort, FuzzSpec};
 use self::stage::Stages;
 pub use self::totals::{Tally, Totals};
@@ -70,12 +74,13 @@ pub struct Fuzzer {
 }
 
 /// What came of one seed, or of mutating one transaction.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Fuzzed {
     /// What was run.
     pub totals: Totals,
     /// The first failure, shrunk.
     pub failure: Option<Box<Counterexample>>,
+    pub(crate) witnesses: Vec<Witness>,
 }
 
 impl Step {
@@ -99,11 +104,12 @@ impl Fuzzer {
     }
 
     /// Runs the failures that this seed has saved, and then its sessions. A new failure is saved.
-    pub fn seed(&self, seed: u64) -> Result<Fuzzed> {
+    /// The corpus is kept if it is `for_mutants`.
+    pub fn seed(&self, seed: u64, for_mutants: bool) -> Result<Fuzzed> {
         let mut rigs = self.rigs(&self.port)?;
         for saved in failure::saved(&self.spec, &self.port, seed)? {
             if let Some(failure) = saved.rerun(&mut rigs)? {
-                return Ok(Fuzzed { totals: Totals::default(), failure: Some(failure) });
+                return Ok(Fuzzed { failure: Some(failure), ..Fuzzed::default() });
             }
         }
         let mut search = Search::new(&self.stages, rigs, &self.extension, seed, self.spec.steps());
@@ -112,7 +118,14 @@ impl Fuzzer {
         if let Some(failure) = &mut failure {
             failure.save(&self.spec, &self.port, seed)?;
         }
-        Ok(Fuzzed { totals: search.totals()?, failure })
+        let (totals, witnesses) = search.finish(for_mutants)?;
+        Ok(Fuzzed { totals, failure, witnesses })
+    }
+
+    /// Changes when any world does.
+    pub(crate) fn fingerprint(&self) -> B256 {
+        let words = self.stages.all.iter().map(|stage| stage.world.words().sorted().collect_vec());
+        keccak256(format!("{:?}", words.collect_vec()))
     }
 
     fn rigs<'a>(&'a self, port: &'a Port) -> Result<Vec<Rig<'a>>> {

@@ -6,7 +6,7 @@ use revm::bytecode::Bytecode;
 use revm::interpreter::InterpreterResult;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::exec::{Allowance, Call, CodeRead, Observer, Progress};
+use crate::exec::{Allowance, Call, CodeRead, Observer, Progress, Twist};
 use crate::port::{Placement, Target};
 use crate::shadow::End;
 use crate::world::World;
@@ -175,6 +175,10 @@ impl Observer for Probe<'_> {
         self.reached |=
             self.world.get(of).is_some_and(|account| self.target.matches(of, account.code_hash));
         self.port?.code_at(of)
+    }
+
+    fn twist(&self) -> Option<Twist> {
+        self.port?.twist.filter(|_| self.inside)
     }
 
     fn wants_decisions(&self) -> bool {

@@ -169,25 +169,23 @@ impl<'a> Rig<'a> {
         Ok(compared)
     }
 
-    /// Adds what runs of each code in `step`.
+    /// What runs of each code in `step`, and the deployed code's outcome.
     pub(super) fn cover(
         &mut self,
         worlds: &mut Worlds,
         step: &Step,
-        coverage: &mut Sides<Coverage>,
-    ) -> Result<()> {
+    ) -> Result<(Sides<Coverage>, Outcome)> {
         self.prepare(worlds, step);
         let tx = self.transaction(&worlds.deployed, step);
-        let deployed = self.setup(&worlds.deployed, &tx, step);
-        let port = Setup { world: worlds.port(), port: Some(&self.placement), ..deployed };
-        for (setup, coverage) in [(deployed, &mut coverage.expected), (port, &mut coverage.actual)]
-        {
-            let mut covering =
-                Covering::new(std::mem::take(coverage), setup.world, setup.port.map(|_| self.port));
-            setup.run_with(Some(&mut covering))?;
-            *coverage = covering.coverage;
-        }
-        Ok(())
+        let run = |setup: Setup<'_>| -> Result<_> {
+            let mut covering = Covering::new(setup.world, setup.port.map(|_| self.port));
+            let outcome = setup.run_with(Some(&mut covering))?.run.outcome;
+            Ok((covering.coverage, outcome))
+        };
+        let setup = self.setup(&worlds.deployed, &tx, step);
+        let (deployed, outcome) = run(setup)?;
+        let (port, _) = run(Setup { world: worlds.port(), port: Some(&self.placement), ..setup })?;
+        Ok((Sides::new(deployed, port), outcome))
     }
 
     /// The block's timestamp at `time`.

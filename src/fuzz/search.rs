@@ -15,8 +15,9 @@ use super::probe::Feedback;
 use super::rig::{Compared, Rig, Worlds};
 use super::stage::Stages;
 use super::totals::{Tally, Totals};
-use super::{Step, sign};
+use super::{Step, Witness, sign};
 use crate::error::{Error, Result};
+use crate::mutant::Reach;
 
 /// Bounds memory on a contract with endless variety.
 const MAX_CORPUS: usize = 20_000;
@@ -39,7 +40,7 @@ pub(super) struct Point {
     pub(super) session: Session,
     pub(super) worlds: Worlds,
     memory: Memory,
-    time: u64,
+    pub(super) time: u64,
 }
 
 /// A call that did something new, and where it did.
@@ -91,6 +92,34 @@ struct Learnt {
     models: Vec<Step>,
     /// A recent one of those, with its state.
     recent: Option<Find>,
+}
+
+impl Session {
+    pub(crate) fn len(&self) -> usize {
+        self.steps.len()
+    }
+}
+
+impl Point {
+    pub(super) fn new(stage: usize, rig: &Rig<'_>) -> Self {
+        Self {
+            session: Session { stage, steps: Vec::new() },
+            worlds: rig.start(),
+            memory: Memory::default(),
+            time: 0,
+        }
+    }
+
+    pub(super) fn advance(&mut self, step: Step, compared: &Compared) {
+        self.time = step.time;
+        if compared.deployed.outcome.success == Some(true) {
+            self.memory.learn(&step, &compared.deployed);
+        }
+        if !compared.deployed.outcome.writes.is_empty() || compared.moves_port() {
+            self.worlds.apply(compared);
+            self.session.steps.push(step);
+        }
+    }
 }
 
 impl<'a> Search<'a> {
@@ -160,13 +189,20 @@ impl<'a> Search<'a> {
     }
 
     /// The counts, with the coverage of the corpus, which has every way that the codes went.
-    pub(super) fn totals(mut self) -> Result<Totals> {
+    pub(super) fn finish(mut self, for_mutants: bool) -> Result<(Totals, Vec<Witness>)> {
+        let mut witnesses = Vec::new();
         for Find { point, step } in &self.corpus {
-            self.rigs[point.session.stage].cover(
-                &mut point.worlds.clone(),
-                step,
-                &mut self.totals.coverage,
-            )?;
+            let (coverage, outcome) =
+                self.rigs[point.session.stage].cover(&mut point.worlds.clone(), step)?;
+            self.totals.coverage.expected.merge(&coverage.expected);
+            self.totals.coverage.actual.merge(&coverage.actual);
+            if for_mutants {
+                let mut session = point.session.clone();
+                session.steps.push(step.clone());
+                let rank =
+                    u8::from(outcome.writes.is_empty()) + u8::from(outcome.success != Some(true));
+                witnesses.push(Witness { session, reach: Reach::of(&coverage.actual), rank });
+            }
         }
         let catalog = &self.stages.catalog;
         let selectors =
@@ -176,12 +212,11 @@ impl<'a> Search<'a> {
             .zip(tallies.clone())
             .chain(tallies.clone().next_back().map(|tally| (None, tally)))
             .collect();
-        Ok(self.totals)
+        Ok((self.totals, witnesses))
     }
 
     pub(super) fn start(&self, stage: usize) -> Point {
-        let session = Session { stage, steps: Vec::new() };
-        Point { session, worlds: self.rigs[stage].start(), memory: Memory::default(), time: 0 }
+        Point::new(stage, &self.rigs[stage])
     }
 
     /// Runs `step` at `point` and learns from it. `point` stays where it is.
@@ -245,14 +280,7 @@ impl<'a> Search<'a> {
             compared = self.try_step(point, &signed)?;
             step = signed;
         }
-        point.time = step.time;
-        if compared.deployed.outcome.success == Some(true) {
-            point.memory.learn(&step, &compared.deployed);
-        }
-        if !compared.deployed.outcome.writes.is_empty() || compared.moves_port() {
-            point.worlds.apply(&compared);
-            point.session.steps.push(step);
-        }
+        point.advance(step, &compared);
         Ok(())
     }
 

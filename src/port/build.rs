@@ -1,6 +1,7 @@
 //! Building a port. A build is done again only if its recipe or the content of an input changed.
 
 mod tools;
+mod variants;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -66,6 +67,13 @@ impl Build {
 
     /// The artifact, built by whichever process gets here first if it is missing or out of date.
     pub fn artifact(&self) -> Result<Artifact> {
+        let ((json, path), base) =
+            (self.built()?, std::path::absolute(self.base.join(".")).io_at(&self.base)?);
+        Artifact::from_json(&json, &path, Some(&base))
+    }
+
+    /// The artifact as it is kept, and where.
+    fn built(&self) -> Result<(Value, PathBuf)> {
         let base = std::path::absolute(self.base.join(".")).io_at(&self.base)?;
         let recipe = keccak256(json!(self).to_string());
         let place = keccak256(format!(
@@ -75,9 +83,8 @@ impl Build {
         ));
         let cached = files::cache_path(format!("builds/{place:x}.json"))?;
         let path = self.keep.as_ref().map_or(cached, |keep| self.base.join(keep));
-        let load = |json: &Value| Artifact::from_json(json, &path, Some(&base));
         if let Ok(json) = self.current(&path, recipe)? {
-            return load(&json);
+            return Ok((json, path));
         }
         // One lock for the folder, since two builds in it may write the same files.
         let _lock = files::lock(&files::cache_path(format!(
@@ -85,7 +92,7 @@ impl Build {
             keccak256(base.display().to_string())
         ))?)?;
         let stale = match self.current(&path, recipe)? {
-            Ok(json) => return load(&json),
+            Ok(json) => return Ok((json, path)),
             Err(stale) => stale,
         };
 
@@ -106,9 +113,8 @@ impl Build {
             inputs.insert(input, if during { B256::ZERO } else { keccak256(bytes) });
         }
         json["builtFrom"] = json!(Stamp { recipe, inputs });
-        let artifact = load(&json)?;
         files::write(&path, format!("{json:#}\n").as_bytes())?;
-        Ok(artifact)
+        Ok((json, path))
     }
 
     /// The artifact at `path` if it is up to date, or else why not, if there is one.

@@ -23,6 +23,7 @@ pub use self::target::Target;
 use crate::abi::Abi;
 use crate::error::{Error, Result};
 use crate::fuzz::FuzzSpec;
+use crate::mutant::{MutantSpec, Patch};
 
 /// A port as the manifest and the options describe it. Nothing has been built yet.
 #[derive(Clone, Debug)]
@@ -43,6 +44,8 @@ pub struct PortSpec {
     pub accepts: Vec<Accept>,
     /// How it is fuzzed.
     pub fuzz: FuzzSpec,
+    /// Its mutants.
+    pub mutants: MutantSpec,
 }
 
 /// Where a port's code comes from.
@@ -55,7 +58,7 @@ pub enum Origin {
 }
 
 /// A port that is ready to run.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Port {
     /// Its part of the names of trials.
     pub name: String,
@@ -69,6 +72,8 @@ pub struct Port {
     pub accepts: Vec<Accept>,
     constructor: Option<(CallSpec, Bytes)>,
     migration: Vec<(CallSpec, Bytes)>,
+    /// What makes it a mutant.
+    patch: Option<Patch>,
 }
 
 /// A `[port.NAME]` table.
@@ -86,7 +91,9 @@ pub(crate) struct PortTable {
     #[serde(default)]
     accept: Vec<Accept>,
     #[serde(default)]
-    pub(crate) fuzz: FuzzSpec,
+    fuzz: FuzzSpec,
+    #[serde(default)]
+    mutants: MutantSpec,
 }
 
 impl PortTable {
@@ -127,6 +134,15 @@ impl PortTable {
             }
             _ => return refuse("has both `runtime` and `build`; keep one"),
         };
+        if let Some((mutant, _)) =
+            self.mutants.equivalent.iter().find(|(_, reason)| reason.trim().is_empty())
+        {
+            return refuse(&format!("marks the mutant `{mutant}` equivalent without a reason"));
+        }
+        // The marks are about the manifest's own code.
+        let equivalent =
+            self.mutants.equivalent.into_iter().filter(|_| runtime.is_none()).collect();
+        let mutants = MutantSpec { equivalent, ..self.mutants };
         Ok(PortSpec {
             name: name.into(),
             target,
@@ -135,8 +151,36 @@ impl PortTable {
             constructor: self.constructor,
             migration: self.migration,
             accepts: self.accept,
+            mutants,
             fuzz: self.fuzz.within(base, code_file),
         })
+    }
+}
+
+impl Port {
+    pub(crate) fn patched(&self, patch: Patch) -> Self {
+        let Artifact { runtime, creation, has_immutables, .. } = &self.artifact;
+        let artifact = Artifact {
+            runtime: patch.apply(runtime),
+            creation: creation.clone(),
+            has_immutables: *has_immutables,
+            ..Artifact::default()
+        };
+        Self { patch: Some(patch), ..self.rebuilt(artifact) }
+    }
+
+    /// With other code. It is only run, so it needs no ABI.
+    pub(crate) fn rebuilt(&self, artifact: Artifact) -> Self {
+        Self {
+            name: self.name.clone(),
+            target: self.target,
+            artifact,
+            abi: Abi::default(),
+            accepts: self.accepts.clone(),
+            constructor: self.constructor.clone(),
+            migration: self.migration.clone(),
+            patch: None,
+        }
     }
 }
 
@@ -155,11 +199,11 @@ impl PortSpec {
 
         let refuse = |cause: String| Error::Port(format!("port `{}`: {cause}", self.name));
         let constructor = match (&self.constructor, &artifact.creation) {
-            (Some(call), Some(creation)) => {
+            (Some(call), Some(_)) => {
                 let arguments = call.constructor_arguments(&artifact.abi);
                 let arguments =
                     arguments.map_err(|cause| refuse(format!("constructor: {cause}")))?;
-                Some((call.clone(), [&creation[..], &arguments].concat().into()))
+                Some((call.clone(), arguments))
             }
             (Some(_), None) if artifact.has_immutables => {
                 return Err(refuse("its code has immutables, and its artifact has no creation code to fill them in".into()));
@@ -184,6 +228,7 @@ impl PortSpec {
             accepts: self.accepts.clone(),
             migration: migration.collect::<Result<_>>()?,
             constructor,
+            patch: None,
             artifact,
             abi,
         })

@@ -10,7 +10,7 @@ use revm::context::TxEnv;
 
 use super::{Port, Target};
 use crate::error::Error;
-use crate::exec::{self, Call, Payment};
+use crate::exec::{self, Call, Payment, Twist};
 use crate::shadow::Trace;
 use crate::shadow::tracer::{AMPLE_GAS, Setup};
 use crate::world::{Account, Key, Unknown, World, bytecode};
@@ -22,6 +22,7 @@ pub(crate) struct Placement {
     behind_proxy: Option<(Address, Bytecode)>,
     /// The pre-state after the migration, if there is one.
     pub(crate) migrated: Option<World>,
+    pub(crate) twist: Option<Twist>,
     pub(crate) writes: Vec<(Key, U256)>,
     pub(crate) unknown: Vec<Unknown>,
     pub(crate) preimages: HashMap<U256, [U256; 2]>,
@@ -54,7 +55,8 @@ impl Placement {
 impl Port {
     /// `deployed` is the run that `setup` made with the deployed code.
     pub(crate) fn place(&self, setup: Setup<'_>, deployed: &Trace) -> Result<Placement, Unplaced> {
-        let mut placement = Placement::default();
+        let twist = self.patch.as_ref().and_then(|patch| patch.twist);
+        let mut placement = Placement { twist, ..Placement::default() };
         let replaced =
             deployed.frames.iter().filter(|frame| frame.replaced).map(|frame| &frame.call);
         if let Target::Proxy(proxy) = self.target {
@@ -81,11 +83,13 @@ impl Port {
     /// The runtime code, as the constructor would leave it at `address`. What the constructor
     /// stores is dropped, since an upgrade keeps the storage that is there.
     fn code(&self, setup: Setup<'_>, address: Address) -> Result<Bytecode, Unplaced> {
-        let Some((call, init)) = &self.constructor else {
+        let (Some((call, arguments)), Some(creation)) =
+            (&self.constructor, &self.artifact.creation)
+        else {
             return Ok(self.artifact.runtime.clone());
         };
         let mut world = setup.world.clone();
-        let code_hash = world.add_code(bytecode(init.clone()));
+        let code_hash = world.add_code(bytecode([&creation[..], arguments].concat().into()));
         world.accounts.insert(address, Account { nonce: 1, code_hash, ..Account::EMPTY });
         world.slots.retain(|(owner, _), _| *owner != address);
         let tx = free_call(call.from, address, Bytes::new());
@@ -98,7 +102,8 @@ impl Port {
             return Err(Unplaced::Lacks(lacking));
         }
         self.expect_success("constructor", &trace.run)?;
-        Ok(bytecode(trace.run.output))
+        let code = bytecode(trace.run.output);
+        Ok(self.patch.as_ref().map_or(code.clone(), |patch| patch.apply(&code)))
     }
 
     fn migrate(

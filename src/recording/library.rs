@@ -7,6 +7,7 @@ use alloy_evm::EvmEnv;
 use alloy_primitives::{Address, B256};
 use itertools::Itertools;
 use rayon::prelude::*;
+use revm::primitives::hardfork::SpecId;
 
 use super::pack::{Catalog, Entry, Listed, Pack};
 use super::source::{file_name, named_blocks};
@@ -162,6 +163,17 @@ impl Stored {
     /// Its transactions.
     pub fn listed(&self) -> &[Listed] {
         &self.catalog.transactions
+    }
+
+    /// The part of a trial's name that stands for the transaction at `position`.
+    pub fn name(&self, position: usize) -> String {
+        let listed = &self.listed()[position];
+        format!("{}::{}::{}", self.number(), listed.index, listed.hash)
+    }
+
+    /// Changes when its content or its rules do.
+    pub(crate) fn fingerprint(&self) -> (u64, usize, Option<SpecId>) {
+        (self.pack.checksum, self.entry, self.env().ok().map(|env| env.cfg_env.spec))
     }
 
     /// The address and code hash of each contract that the transaction at `position` loads.

@@ -55,7 +55,7 @@ pub fn trace_text(case: &Case, judged: &Judged, alignment: &Alignment<'_>, abi: 
 }
 
 /// Both call trees, aligned. A call that one run lacks is `null` on that side.
-pub fn trace_json(case: &Case, judged: &Judged, alignment: &Alignment<'_>) -> Value {
+pub fn trace_json(case: &Case, judged: &Judged, alignment: &Alignment<'_>, abi: &Abi) -> Value {
     let frame = |frame: &Frame| {
         let call = &frame.call;
         json!({
@@ -71,6 +71,8 @@ pub fn trace_json(case: &Case, judged: &Judged, alignment: &Alignment<'_>) -> Va
             "status": frame.end,
             "calldata": call.input,
             "output": frame.output,
+            "call": short(abi.call(&call.input)),
+            "result": short(ending(frame, abi)),
         })
     };
     let rows = alignment

@@ -3,6 +3,7 @@
 mod calls;
 mod diff;
 mod fuzz;
+mod mutants;
 mod totals;
 
 use std::fmt::Write;
@@ -13,6 +14,7 @@ use itertools::Itertools;
 pub use self::calls::{trace_json, trace_text};
 use self::diff::{Diff, pair};
 pub use self::fuzz::{counterexample, fuzz_summary};
+pub use self::mutants::{mutant_summary, survivor};
 pub use self::totals::{gas, opcode_gas, summary};
 use crate::abi::Abi;
 use crate::chain::ChainFault;

@@ -43,6 +43,17 @@ impl<'a> Alignment<'a> {
         alignment
     }
 
+    /// Drops all but this many rows, the parting among them.
+    pub fn keep_around_parting(&mut self, rows: usize) {
+        let start = self
+            .parting
+            .unwrap_or(0)
+            .saturating_sub(rows / 2)
+            .min(self.rows.len().saturating_sub(rows));
+        self.rows = self.rows.drain(start..).take(rows).collect();
+        self.parting = self.parting.map(|parting| parting - start);
+    }
+
     /// The call that a fault is about, or else the first that leads to a difference.
     fn blamed(&self, runs: &Sides<Trace>, judged: &Judged) -> Option<usize> {
         let is_at = |row: &Row<'_>, position: usize| {

@@ -44,29 +44,30 @@ impl Survey {
 
     /// Shadows the transaction at `position`, with any state that it lacks, and counts it.
     pub fn shadow(&self, stored: &Stored, position: usize) -> Result<(Case, Shadow)> {
-        let shadowed = self.covered(stored, position);
-        let mut summary = self.summary();
-        summary.transactions += 1;
-        let (case, (shadow, coverage)) = shadowed?;
-        if let Shadow::Judged(judged) = &shadow {
-            summary.add(&case, judged, &coverage);
-        }
-        Ok((case, shadow))
+        self.covered(stored, position, true).map(|(case, shadow, _)| (case, shadow))
     }
 
-    /// The same without counting it, for a second recording of one transaction.
-    pub fn shadow_again(&self, stored: &Stored, position: usize) -> Result<(Case, Shadow)> {
-        self.covered(stored, position).map(|(case, (shadow, _))| (case, shadow))
-    }
-
-    fn covered(
+    /// The same with what ran of the port. A second recording of a transaction is not `counted`.
+    pub(crate) fn covered(
         &self,
         stored: &Stored,
         position: usize,
-    ) -> Result<(Case, (Shadow, Sides<Coverage>))> {
+        counted: bool,
+    ) -> Result<(Case, Shadow, Coverage)> {
+        let shadowed = self.run(stored, position);
+        let mut summary = self.summary();
+        summary.transactions += usize::from(counted);
+        let (case, (shadow, coverage)) = shadowed?;
+        if let (Shadow::Judged(judged), true) = (&shadow, counted) {
+            summary.add(&case, judged, &coverage);
+        }
+        Ok((case, shadow, coverage.actual))
+    }
+
+    fn run(&self, stored: &Stored, position: usize) -> Result<(Case, (Shadow, Sides<Coverage>))> {
         stored.case(position).and_then(|mut case| {
             let found = self.backfill.complete(stored, &mut case, |case| {
-                let covering = |port| Covering::new(Coverage::default(), &case.recorded.pre, port);
+                let covering = |port| Covering::new(&case.recorded.pre, port);
                 let (mut deployed, mut port) = (covering(None), covering(Some(&*self.port)));
                 let shadow = shadow_with(
                     case,
@@ -124,8 +125,8 @@ impl Survey {
 
 impl<'a> Covering<'a> {
     /// For the port if there is one, or else for the deployed code.
-    pub(crate) fn new(coverage: Coverage, world: &'a World, port: Option<&'a Port>) -> Self {
-        Self { coverage, world, port, known: false }
+    pub(crate) fn new(world: &'a World, port: Option<&'a Port>) -> Self {
+        Self { coverage: Coverage::default(), world, port, known: false }
     }
 }
 

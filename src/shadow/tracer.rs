@@ -11,7 +11,7 @@ use revm::interpreter::{InstructionResult, InterpreterResult};
 use super::trace::{End, Frame, Reader, Reading, Trace};
 use super::twins::Twins;
 use crate::error::Result;
-use crate::exec::{self, Allowance, Call, CodeRead, Observer, Payment, Progress};
+use crate::exec::{self, Allowance, Call, CodeRead, Observer, Payment, Progress, Twist};
 use crate::port::{Placement, Target};
 use crate::world::World;
 
@@ -279,6 +279,10 @@ impl Observer for Tracer<'_> {
         let masked =
             matches!(self.setup.gas, Gas::Pinned { .. }) && !self.answers.contains_key(&reader);
         (!masked).then_some(port)
+    }
+
+    fn twist(&self) -> Option<Twist> {
+        self.setup.port?.twist.filter(|_| self.open.last().is_some_and(|open| open.inside))
     }
 
     fn wants_steps(&self) -> bool {

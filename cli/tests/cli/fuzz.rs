@@ -174,7 +174,7 @@ fn invariants_and_strategies_are_written_in_rust() {
         });
         Fuzzer::new(spec, spec.load().unwrap().into(), &library, &config.backfill, extension)
             .unwrap()
-            .seed(0)
+            .seed(0, false)
             .unwrap()
             .failure
     };

@@ -30,7 +30,7 @@ use crate::world::{Account, Field, Key, World, bytecode};
 pub(crate) struct Pack {
     path: PathBuf,
     index: Index,
-    checksum: u64,
+    pub(crate) checksum: u64,
     start: u64,
     checked_chunks: Vec<AtomicBool>,
     disposable: bool,

@@ -1,0 +1,200 @@
+//! What a certificate says, gathered from checks that have run.
+
+use alloy_primitives::Selector;
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::Failure;
+use crate::coverage::Coverage;
+use crate::error::Result;
+use crate::exam::Exam;
+use crate::fuzz::{Form, Totals};
+use crate::mutant::Fate;
+use crate::outcome::Sides;
+use crate::port::Port;
+use crate::report;
+use crate::shadow::{Alignment, Reading, Shadow, Summary};
+
+pub(super) const FORMAT: &str = "shadowtest-certificate/1";
+
+/// A page stays of a size that a browser can show. The counts are always whole.
+const MAX_LISTED: usize = 100;
+const MAX_CALLS: usize = 400;
+
+/// `differing` is how many of the `failures` are checks of the port.
+pub(super) fn facts(
+    exam: &Exam,
+    passed: bool,
+    differing: usize,
+    failures: &[Failure],
+    command: &str,
+) -> Result<Value> {
+    let (port, summary, [seeds, mutations]) =
+        (exam.port()?, exam.summary()?.clone(), exam.fuzzed());
+    let (library, fuzz) = (&exam.library, &exam.spec.fuzz);
+    let blocks = library.recordings.iter().map(|stored| stored.number()).dedup().collect_vec();
+    let chains = library
+        .recordings
+        .iter()
+        .filter_map(|stored| Some(stored.block().ok()?.chain_id))
+        .unique()
+        .collect_vec();
+    let (deployed, runtime) = (
+        summary.coverage.expected.codes().chain(seeds.coverage.expected.codes()),
+        &port.artifact.runtime,
+    );
+    let listed = failures
+        .iter()
+        .take(MAX_LISTED)
+        .map(|failure| json!({ "trial": failure.trial, "report": failure.report }));
+    let accepted = port.accepts.iter().enumerate().map(|(at, accept)| {
+        let calls: u64 = [&seeds, &mutations].iter().filter_map(|all| all.accepted.get(&at)).sum();
+        json!({
+            "rule": accept.to_string(),
+            "reason": accept.reason,
+            "transactions": summary.accepted.get(&at).unwrap_or(&0),
+            "fuzzedCalls": calls,
+        })
+    });
+    let mut all = summary.coverage.clone();
+    all.expected.merge(&seeds.coverage.expected);
+    all.actual.merge(&seeds.coverage.actual);
+    let unverified = summary.different == 0 && differing <= summary.unchecked();
+    Ok(json!({
+        "format": FORMAT,
+        "verdict": if passed { "passed" } else if unverified { "incomplete" } else { "differs" },
+        "tool": concat!("shadowtest ", env!("CARGO_PKG_VERSION")),
+        "command": command,
+        "port": {
+            "name": port.name,
+            "replaces": port.target.to_string(),
+            "codeHash": runtime.hash_slow(),
+            "codeSize": runtime.len(),
+            "hasImmutables": port.artifact.has_immutables,
+            "compiler": port.artifact.compiler,
+        },
+        "deployed": deployed.unique().map(|code| json!({ "codeHash": code.hash_slow(), "codeSize": code.len() })).collect_vec(),
+        "recordings": { "chains": chains, "blocks": blocks, "transactions": library.transactions().count() },
+        "failures": { "count": failures.len(), "ofPort": differing, "listed": listed.collect_vec() },
+        "shadow": shadow(&summary),
+        "accepted": accepted.collect_vec(),
+        "gas": gas(&summary, port),
+        "coverage": { "realTraffic": coverage(&summary.coverage, port), "withFuzzing": coverage(&all, port) },
+        "fuzz": {
+            "seeds": (0..fuzz.seeds()).collect_vec(),
+            "runs": fuzz.runs(),
+            "steps": fuzz.steps(),
+            "mutations": fuzz.mutations(),
+            "invariants": exam.invariants().collect_vec(),
+            "generated": totals(&seeds, port),
+            "mutated": totals(&mutations, port),
+        },
+        "mutants": mutants(exam),
+        "traces": traces(exam, port)?,
+    }))
+}
+
+fn shadow(summary: &Summary) -> Value {
+    let readers = summary.readers.iter().map(|(reader, transactions)| {
+        let reads = if reader.reads == Reading::Gas { "gas" } else { "code" };
+        json!({ "address": reader.address, "reads": reads, "transactions": transactions })
+    });
+    json!({
+        "transactions": summary.transactions,
+        "ran": summary.ran,
+        "identical": summary.identical,
+        "settled": summary.settled,
+        "settledWithNewFailures": summary.upset,
+        "rescued": summary.rescued,
+        "different": summary.different,
+        "unchecked": summary.unchecked(),
+        "readers": readers.collect_vec(),
+    })
+}
+
+fn gas(summary: &Summary, port: &Port) -> Value {
+    let functions =
+        summary.gas.functions.iter().sorted_by_key(|(_, gas)| std::cmp::Reverse(gas.calls));
+    let functions = functions.map(|(selector, gas)| {
+        json!({ "function": port.abi.function_name(*selector), "calls": gas.calls, "mean": sides(gas.mean()), "worst": sides(gas.worst) })
+    });
+    json!({ "total": sides(summary.gas.total), "functions": functions.collect_vec() })
+}
+
+fn coverage(coverage: &Sides<Coverage>, port: &Port) -> Value {
+    let figures = Sides::new(
+        coverage.expected.figures([]),
+        coverage.actual.figures(port.abi.functions().keys().copied()),
+    );
+    let name = |selector: &Selector| port.abi.function_name(Some(*selector));
+    json!({
+        "instructions": sides(figures.map(|covered| covered.instructions)),
+        "branches": sides(figures.map(|covered| covered.branches)),
+        "neverRan": figures.expected.never_ran.union(&figures.actual.never_ran).map(name).sorted().collect_vec(),
+    })
+}
+
+fn totals(totals: &Totals, port: &Port) -> Value {
+    let forms = Form::ALL.iter().map(
+        |form| json!({ "form": form.to_string(), "calls": totals.forms.get(form).unwrap_or(&0) }),
+    );
+    let functions =
+        totals.functions.iter().map(|(selector, tally)| (port.abi.function_name(*selector), tally));
+    let functions = functions.sorted_by(|a, b| a.0.cmp(&b.0));
+    json!({
+        "calls": totals.calls(),
+        "forms": forms.collect_vec(),
+        "settled": totals.settled,
+        "rescued": totals.rescued,
+        "readUnknownState": totals.guessed,
+        "functions": functions.map(|(name, tally)| json!({ "function": name, "successes": tally.successes, "reverts": tally.reverts })).collect_vec(),
+    })
+}
+
+fn mutants(exam: &Exam) -> Value {
+    let score = exam.score();
+    let survivors = exam.fates().filter_map(|(mutant, fate)| {
+        let (fate, reason) = match fate {
+            Fate::Caught(_) => return None,
+            Fate::Missed => ("missed", None),
+            Fate::Unreached => ("unreached", None),
+            Fate::Equivalent(reason) => ("equivalent", Some(reason)),
+        };
+        Some(json!({ "name": mutant.name, "fate": fate, "reason": reason, "diff": mutant.diff }))
+    });
+    json!({
+        "kind": exam.spec.mutants.kind,
+        "tried": exam.fates().count(),
+        "score": score.ratio(),
+        "caughtBy": score.caught.iter().map(|(catcher, mutants)| json!({ "check": catcher.to_string(), "mutants": mutants })).collect_vec(),
+        "missed": score.missed,
+        "unreached": score.unreached,
+        "equivalent": score.equivalent,
+        "survivors": survivors.collect_vec(),
+    })
+}
+
+/// Both call trees of the transactions that were not identical, failures first.
+fn traces(exam: &Exam, port: &Port) -> Result<Value> {
+    let notable =
+        exam.notable().sorted_by_key(|(check, ..)| exam.run(*check).is_ok()).collect_vec();
+    let mut listed = Vec::new();
+    for (_, stored, position) in notable.iter().take(MAX_LISTED) {
+        let Ok((case, Shadow::Judged(judged), _)) =
+            exam.survey()?.covered(stored, *position, false)
+        else {
+            continue;
+        };
+        let mut alignment = Alignment::new(&judged.runs, &judged);
+        let calls = alignment.rows.len();
+        alignment.keep_around_parting(MAX_CALLS);
+        let mut trace = report::trace_json(&case, &judged, &alignment, &port.abi);
+        trace["callsLeftOut"] = json!(calls - alignment.rows.len());
+        listed.push(trace);
+    }
+    Ok(json!({ "count": notable.len(), "listed": listed }))
+}
+
+fn sides(sides: Sides<impl serde::Serialize>) -> Value {
+    json!({ "deployed": sides.expected, "port": sides.actual })
+}

@@ -1,0 +1,148 @@
+//! The whole case for a port, as JSON and as one page made from that JSON.
+
+mod facts;
+
+use std::path::{Path, PathBuf};
+
+use minijinja::{Environment, UndefinedBehavior};
+use rayon::prelude::*;
+use serde_json::Value;
+
+use crate::backfill::Backfill;
+use crate::error::{Error, Result};
+use crate::exam::{Check, Exam};
+use crate::files;
+use crate::replay::{verify_block, verify_transaction};
+use crate::report::count;
+
+/// What every check of a port found.
+#[derive(Clone, Debug)]
+pub struct Certificate {
+    /// Whether something was checked, and nothing differs. Surviving mutants do not count.
+    pub passed: bool,
+    /// All that the page shows.
+    pub facts: Value,
+}
+
+/// Hears how the checks are getting on.
+pub trait Progress: Sync {
+    /// This many checks of one kind are next.
+    fn begin(&self, kind: &str, checks: usize);
+    /// One is done.
+    fn advance(&self);
+}
+
+/// A failed trial.
+struct Failure {
+    trial: String,
+    report: String,
+}
+
+impl Certificate {
+    /// Runs every check. `command` is how to do so again.
+    pub fn new(
+        exam: &Exam,
+        backfill: &Backfill,
+        command: &str,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        exam.port()?;
+        let mut failures = replays(exam, backfill, progress);
+        let run = |kind, checks: Vec<Check>| {
+            progress.begin(kind, checks.len());
+            exam.failing(checks.into_iter(), || progress.advance())
+        };
+        let (shadows, fuzzing) = exam.checks().partition(|check| matches!(check, Check::Shadow(_)));
+        let failing = [run("shadowing", shadows), run("fuzzing", fuzzing)].concat();
+        let failure = |check: &Check| Failure {
+            trial: exam.name(*check),
+            report: exam.run(*check).err().unwrap_or_default(),
+        };
+        // The port's own failures come first.
+        failures.splice(..0, failing.iter().map(failure));
+        if failing.is_empty() {
+            progress.begin("making mutants", 0);
+            let mutants: Vec<_> = exam.mutant_checks()?.collect();
+            let survivors = run("mutants", mutants.clone());
+            if exam.fates().count() < mutants.len() {
+                let cause = survivors
+                    .iter()
+                    .map(failure)
+                    .find(|failure| !failure.report.starts_with("no "));
+                return Err(Error::Config(cause.map(|failure| failure.report).unwrap_or_default()));
+            }
+        }
+        let passed = failures.is_empty() && exam.summary()?.ran > 0;
+        Ok(Self { passed, facts: facts::facts(exam, passed, failing.len(), &failures, command)? })
+    }
+
+    /// One page with no script, and nothing to fetch.
+    pub fn html(&self) -> Result<String> {
+        let mut templates = Environment::new();
+        templates.set_undefined_behavior(UndefinedBehavior::Strict);
+        templates.set_trim_blocks(true);
+        templates.set_lstrip_blocks(true);
+        templates.add_filter("thousands", |number: u64| count(number));
+        let style = minijinja::Value::from_safe_string(include_str!("page.css").into());
+        let context =
+            minijinja::context! { style, ..minijinja::Value::from_serialize(&self.facts) };
+        // The name turns on escaping, so that all other text stays text.
+        let page =
+            templates.render_named_str("page.html", include_str!("page.html.jinja"), context);
+        page.map_err(|cause| Error::Config(format!("cannot make the page: {cause:#}")))
+    }
+
+    /// Writes the page, and the facts beside it. Returns the name of the second file.
+    pub fn write(&self, page: &Path) -> Result<PathBuf> {
+        let json = Self::check_place(page)?;
+        files::write(&json, format!("{:#}\n", self.facts).as_bytes())?;
+        files::write(page, self.html()?.as_bytes())?;
+        Ok(json)
+    }
+
+    /// Refuses a `page` whose files would replace anything but an earlier certificate.
+    pub fn check_place(page: &Path) -> Result<PathBuf> {
+        let json = page.with_extension("json");
+        if json == page {
+            return Err(Error::invalid(
+                page,
+                "the page needs another extension, since the JSON goes beside it",
+            ));
+        }
+        for path in [page, &json].into_iter().filter(|path| path.exists()) {
+            if !files::text(&files::read(path, files::MAX_RECORDING_BYTES)?).contains(facts::FORMAT)
+            {
+                return Err(Error::invalid(
+                    path,
+                    "exists and is not a certificate; choose another name",
+                ));
+            }
+        }
+        Ok(json)
+    }
+}
+
+/// The failures of the recordings themselves.
+fn replays(exam: &Exam, backfill: &Backfill, progress: &dyn Progress) -> Vec<Failure> {
+    let library = &exam.library;
+    progress.begin("replaying", library.recordings.len());
+    let unreadable = library.unreadable.iter().map(|file| Failure {
+        trial: format!("replay::{}", file.source.file_name().unwrap_or_default().display()),
+        report: file.error.to_string(),
+    });
+    let replayed = library.recordings.par_iter().flat_map_iter(|stored| {
+        let transactions = (0..stored.listed().len()).map(|at| {
+            (format!("replay::{}", stored.name(at)), verify_transaction(stored, at, backfill))
+        });
+        let block = stored
+            .is_whole()
+            .then(|| (format!("chain::{}", stored.number()), verify_block(stored, backfill)));
+        let failures: Vec<_> = transactions
+            .chain(block)
+            .filter_map(|(trial, verdict)| Some(Failure { trial, report: verdict.err()? }))
+            .collect();
+        progress.advance();
+        failures
+    });
+    unreadable.chain(replayed.collect::<Vec<_>>()).collect()
+}

@@ -1,0 +1,162 @@
+//! Mutants of one instruction, which need no compiler. Every other byte stays where it is.
+
+use alloy_primitives::U256;
+use revm::bytecode::Bytecode;
+use revm::bytecode::opcode::{
+    ADD, ADDMOD, AND, CALL, CALLCODE, DELEGATECALL, DIV, EQ, EXP, GT, ISZERO, JUMPDEST, JUMPI,
+    LOG0, LOG4, LT, MOD, MUL, MULMOD, NOT, OR, OpCode, PUSH1, PUSH32, SAR, SDIV, SGT, SHL, SHR,
+    SLT, SMOD, SSTORE, STATICCALL, SUB, TSTORE, XOR,
+};
+
+use super::{Change, Mutant, spread};
+use crate::code::{Instruction, Program};
+use crate::error::Result;
+use crate::exec::{TWIST, Twist};
+use crate::port::{Artifact, SourceMap};
+use crate::world::bytecode;
+
+/// Bytes written over a port's code.
+#[derive(Clone, Debug)]
+pub(crate) struct Patch {
+    at: usize,
+    bytes: Vec<u8>,
+    /// What [`TWIST`] does, for a change that no one instruction can make.
+    pub(crate) twist: Option<Twist>,
+}
+
+/// A way to change one instruction.
+struct Edit {
+    label: String,
+    after: String,
+    patch: Patch,
+}
+
+impl Patch {
+    pub(crate) fn apply(&self, code: &Bytecode) -> Bytecode {
+        let mut bytes = code.original_byte_slice().to_vec();
+        bytes.iter_mut().skip(self.at).zip(&self.bytes).for_each(|(old, new)| *old = *new);
+        bytecode(bytes.into())
+    }
+}
+
+pub(super) fn mutants(artifact: &Artifact, count: usize) -> Result<Vec<Mutant>> {
+    let (program, map) = (Program::new(&artifact.runtime), SourceMap::new(artifact)?);
+    let reachable =
+        program.instructions.iter().enumerate().filter(|(_, instruction)| instruction.reachable);
+    let all: Vec<_> = reachable
+        .flat_map(|(at, instruction)| {
+            edits(&program, instruction, artifact.has_immutables)
+                .into_iter()
+                .map(move |edit| (at, edit))
+        })
+        .collect();
+    let mut chosen: Vec<_> = spread(all.len()).take(count).collect();
+    chosen.sort_unstable();
+
+    let mutant = |(position, edit): &(usize, Edit)| {
+        let (pc, from) = (program.instructions[*position].pc, position.saturating_sub(3));
+        let line = |(at, instruction): (usize, &Instruction)| {
+            let text = format!("{:#06x}  {}", instruction.pc, show(&program, instruction));
+            if from + at == *position {
+                format!("- {text}\n+ {pc:#06x}  {}\n", edit.after)
+            } else {
+                format!("  {text}\n")
+            }
+        };
+        let listing: String = program
+            .instructions
+            .iter()
+            .skip(from)
+            .take(position - from + 4)
+            .enumerate()
+            .map(line)
+            .collect();
+        let source = map.locate(*position).map(|at| {
+            format!(
+                "{}:{}: {}\n",
+                at.file.path.file_name().unwrap_or_default().display(),
+                at.line,
+                at.line_text().trim()
+            )
+        });
+        let (name, diff) =
+            (format!("{pc:#06x}_{}", edit.label), source.unwrap_or_default() + &listing);
+        Mutant { name, diff, offsets: vec![pc], change: Change::Patch(edit.patch.clone()) }
+    };
+    Ok(chosen.into_iter().map(|at| mutant(&all[at])).collect())
+}
+
+fn edits(program: &Program, instruction: &Instruction, has_immutables: bool) -> Vec<Edit> {
+    let Instruction { pc, opcode, .. } = *instruction;
+    let name = OpCode::name_by_op(opcode);
+    let edit = |label: &str, after: &str, bytes, twist| Edit {
+        label: format!("{name}_{label}").to_lowercase(),
+        after: after.into(),
+        patch: Patch { at: pc, bytes, twist },
+    };
+    let swap = |other| {
+        edit(
+            &format!("to_{}", OpCode::name_by_op(other)),
+            OpCode::name_by_op(other),
+            vec![other],
+            None,
+        )
+    };
+    let twist = |label, after, twist| edit(label, after, vec![TWIST], Some(twist));
+    let operands = || OpCode::new(opcode).map_or(0, |opcode| opcode.inputs().into());
+    let or_equal = |after| twist("or_equal", after, Twist::OrEqual(opcode));
+    match opcode {
+        ADD => vec![swap(SUB)],
+        SUB => vec![swap(ADD)],
+        MUL => vec![swap(ADD)],
+        DIV | SDIV | EXP => vec![swap(MUL)],
+        MOD | SMOD => vec![swap(DIV)],
+        ADDMOD => vec![swap(MULMOD)],
+        MULMOD => vec![swap(ADDMOD)],
+        AND => vec![swap(OR)],
+        OR | XOR => vec![swap(AND)],
+        SHL => vec![swap(SHR)],
+        SHR | SAR => vec![swap(SHL)],
+        LT => vec![swap(GT), or_equal("(less or equal)")],
+        GT => vec![swap(LT), or_equal("(greater or equal)")],
+        SLT => vec![swap(SGT), or_equal("(less or equal)")],
+        SGT => vec![swap(SLT), or_equal("(greater or equal)")],
+        EQ => vec![swap(LT)],
+        ISZERO | NOT => vec![edit("dropped", "(nothing)", vec![JUMPDEST], None)],
+        JUMPI => vec![
+            twist("always", "(always jumps)", Twist::Jump),
+            twist("never", "(never jumps)", Twist::Skip(2)),
+        ],
+        SSTORE | TSTORE | LOG0..=LOG4 => {
+            vec![twist("dropped", "(nothing)", Twist::Skip(operands()))]
+        }
+        CALL | CALLCODE | DELEGATECALL | STATICCALL => {
+            vec![twist("dropped", "(succeeds without calling)", Twist::Succeed(operands()))]
+        }
+        PUSH1..=PUSH32 => {
+            let width = usize::from(opcode - PUSH1) + 1;
+            let placeholder = |value: &U256| has_immutables && opcode == PUSH32 && value.is_zero();
+            let constant = program
+                .pushed(instruction)
+                .filter(|value| program.destination(*value).is_none() && !placeholder(value));
+            let Some(value) = constant else { return Vec::new() };
+            let most = U256::MAX >> (256 - 8 * width);
+            let (label, new) = if value == most {
+                ("minus_1", value - U256::ONE)
+            } else {
+                ("plus_1", value + U256::ONE)
+            };
+            let bytes = [&[opcode], &new.to_be_bytes::<32>()[32 - width..]].concat();
+            vec![edit(label, &format!("{name} {new:#x}"), bytes, None)]
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn show(program: &Program, instruction: &Instruction) -> String {
+    let name = OpCode::name_by_op(instruction.opcode);
+    program
+        .pushed(instruction)
+        .filter(|_| instruction.opcode >= PUSH1)
+        .map_or(name.into(), |value| format!("{name} {value:#x}"))
+}

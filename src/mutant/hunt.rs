@@ -1,0 +1,141 @@
+//! Trying the checks on a mutant: only the inputs that reach its change, the cheapest and likeliest
+//! first, and then a search around them. Unknown state and changed gas alone catch nothing.
+
+use std::sync::Arc;
+
+use alloy_primitives::map::B256Map;
+use itertools::Itertools;
+
+use super::{Baseline, Catcher, Change, Fate, Mutant, Reach};
+use crate::backfill::Backfill;
+use crate::error::{Error, Result};
+use crate::fuzz::{BlockFuzzer, Cause, Fuzzer, Sample};
+use crate::port::Port;
+use crate::recording::Stored;
+use crate::shadow::{Fault, Judged, Shadow, shadow};
+
+/// A real transaction costs as much as a hundred generated calls, so only a few go before those.
+const FIRST_TRANSACTIONS: usize = 3;
+const MORE_TRANSACTIONS: usize = 24;
+const MUTATED_TRANSACTIONS: usize = 4;
+
+/// Calls in the search around a change whose place is known, and in one over the whole code.
+const NEAR_CALLS: u64 = 4_000;
+const WIDE_CALLS: u64 = 60_000;
+
+/// What the mutants of one port share.
+pub(crate) struct Hunter {
+    transactions: Vec<(Arc<Stored>, usize, Reach)>,
+    samples: Vec<(Sample, Reach)>,
+}
+
+impl Hunter {
+    pub(crate) fn new<'a>(
+        baseline: Baseline,
+        transactions: impl Iterator<Item = (&'a Arc<Stored>, usize)>,
+    ) -> Self {
+        let by_hash: B256Map<_> =
+            transactions.map(|(stored, at)| (stored.listed()[at].hash, (stored, at))).collect();
+        let found =
+            |(hash, reach)| by_hash.get(&hash).map(|&(stored, at)| (stored.clone(), at, reach));
+        Self {
+            transactions: baseline.transactions.into_iter().filter_map(found).collect(),
+            samples: baseline
+                .sessions
+                .into_iter()
+                .map(|(session, reach)| (Sample::new(session), reach))
+                .collect(),
+        }
+    }
+
+    pub(crate) fn hunt(
+        &self,
+        mutant: &Mutant,
+        port: &Port,
+        fuzzer: Option<&Fuzzer>,
+        mutator: &BlockFuzzer,
+        backfill: &Backfill,
+    ) -> Result<Fate> {
+        let changed = mutant.apply(port);
+        match self.checks(mutant, &changed, fuzzer, mutator, backfill) {
+            // Its constructor or its migration fails, which is the first thing that a shadow runs.
+            Err(Error::Port(_)) => Ok(Fate::Caught(Catcher::RealTraffic)),
+            fate => fate,
+        }
+    }
+
+    fn checks(
+        &self,
+        mutant: &Mutant,
+        changed: &Port,
+        fuzzer: Option<&Fuzzer>,
+        mutator: &BlockFuzzer,
+        backfill: &Backfill,
+    ) -> Result<Fate> {
+        // An optimiser moves code about, so a source map only says where to look first.
+        let exact = matches!(mutant.change, Change::Patch(_));
+        let reaches = |reach: &Reach| mutant.offsets.iter().any(|pc| reach.has(*pc));
+        let (near, far): (Vec<_>, Vec<_>) =
+            self.transactions.iter().partition(|(.., reach)| reaches(reach));
+        let (near_samples, far_samples): (Vec<_>, Vec<_>) =
+            self.samples.iter().partition(|(_, reach)| reaches(reach));
+        let reached = !near.is_empty() || !near_samples.is_empty() || mutant.offsets.is_empty();
+        let transactions = near.into_iter().chain(far.into_iter().filter(|_| !exact)).collect_vec();
+        let samples = near_samples
+            .into_iter()
+            .chain(far_samples.into_iter().filter(|_| !exact))
+            .map(|(sample, _)| sample)
+            .collect_vec();
+
+        let shadows = |skip: usize, take: usize| -> Result<bool> {
+            for (stored, position, _) in transactions.iter().skip(skip).take(take) {
+                let mut case = stored.case(*position)?;
+                backfill.recall(&mut case)?;
+                if matches!(shadow(&case, changed)?, Shadow::Judged(judged) if is_behaviour(&judged))
+                {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        };
+        if shadows(0, FIRST_TRANSACTIONS)? {
+            return Ok(Fate::Caught(Catcher::RealTraffic));
+        }
+        let calls = if exact { NEAR_CALLS } else { WIDE_CALLS };
+        match fuzzer
+            .map(|fuzzer| fuzzer.hunt(changed, &samples, calls, exact))
+            .transpose()?
+            .flatten()
+        {
+            Some(Cause::Invariant(_)) => return Ok(Fate::Caught(Catcher::Invariant)),
+            Some(Cause::Differs(_)) => return Ok(Fate::Caught(Catcher::Fuzzing)),
+            None => {}
+        }
+        if shadows(FIRST_TRANSACTIONS, MORE_TRANSACTIONS)? {
+            return Ok(Fate::Caught(Catcher::RealTraffic));
+        }
+        for (stored, position, _) in transactions.iter().take(MUTATED_TRANSACTIONS) {
+            let failure = mutator
+                .offline(changed, stored, *position)?
+                .failure
+                .filter(|failure| failure.guessed.is_empty());
+            if failure.is_some_and(
+                |failure| matches!(&failure.cause, Cause::Differs(judged) if is_behaviour(judged)),
+            ) {
+                return Ok(Fate::Caught(Catcher::MutatedTransaction));
+            }
+        }
+        Ok(if reached { Fate::Missed } else { Fate::Unreached })
+    }
+}
+
+/// Whether a verdict rests on what the code does, and not on its gas or on unknown state.
+fn is_behaviour(judged: &Judged) -> bool {
+    let starves =
+        |at: &usize| judged.decisive().actual.frames[*at].end == crate::shadow::End::OutOfGas;
+    match &judged.verdict {
+        Err(Fault::Differs(found)) => found.unknown.is_empty() && !found.calls.iter().any(starves),
+        Err(Fault::Allowance(..)) => true,
+        _ => false,
+    }
+}

@@ -1,0 +1,196 @@
+//! Planted changes, which measure whether the checks would have noticed a fault.
+
+mod baseline;
+mod bytecode;
+mod hunt;
+mod lexer;
+mod source;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::baseline::{Baseline, Reach};
+pub(crate) use self::bytecode::Patch;
+pub(crate) use self::hunt::Hunter;
+use crate::error::{Error, Result};
+use crate::port::{Artifact, Origin, Port, PortSpec};
+
+/// The `[port.NAME.mutants]` table.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MutantSpec {
+    /// How many to try. With none, there are no mutant trials.
+    #[serde(default)]
+    pub count: u64,
+    /// What is changed.
+    #[serde(default)]
+    pub kind: Kind,
+    /// The mutants that behave like the port, by name, each with the reason.
+    #[serde(default)]
+    pub equivalent: BTreeMap<String, String>,
+}
+
+/// What a mutant changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// One instruction.
+    #[default]
+    Bytecode,
+    /// One operator, after which the port is built again.
+    Source,
+}
+
+/// A port with one change.
+#[derive(Clone, Debug)]
+pub struct Mutant {
+    /// Its part of its trial's name.
+    pub name: String,
+    /// Where the change is, and the code before and after it.
+    pub diff: String,
+    /// The offsets of the port's instructions that the change is in, as far as they are known.
+    offsets: Vec<usize>,
+    change: Change,
+}
+
+#[derive(Clone, Debug)]
+enum Change {
+    Patch(Patch),
+    Rebuilt(Box<Artifact>),
+}
+
+/// What became of a mutant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// The checks noticed.
+    Caught(Catcher),
+    /// The change ran, and nothing noticed.
+    Missed,
+    /// No input runs the change.
+    Unreached,
+    /// Nothing noticed, and the manifest gives this reason why nothing could.
+    Equivalent(String),
+}
+
+/// The check that caught a mutant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Catcher {
+    /// A shadowed transaction.
+    RealTraffic,
+    /// A generated call.
+    Fuzzing,
+    /// One of the port's invariants.
+    Invariant,
+    /// A mutated real transaction.
+    MutatedTransaction,
+}
+
+/// Mutants by their fate.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Score {
+    /// By what caught them.
+    pub caught: BTreeMap<Catcher, usize>,
+    /// Those that ran and survived.
+    pub missed: usize,
+    /// Those that never ran.
+    pub unreached: usize,
+    /// Those that the manifest sets aside.
+    pub equivalent: usize,
+}
+
+impl Mutant {
+    /// As many mutants of `port` as `spec` asks for and there are, spread evenly over its code.
+    pub fn generate(spec: &PortSpec, port: &Port) -> Result<Vec<Self>> {
+        let count = spec.mutants.count.try_into().unwrap_or(usize::MAX);
+        match (spec.mutants.kind, &spec.code) {
+            _ if count == 0 => Ok(Vec::new()),
+            (Kind::Bytecode, _) => bytecode::mutants(&port.artifact, count),
+            (Kind::Source, Origin::Build(build)) => source::mutants(build, &port.artifact, count),
+            (Kind::Source, Origin::File(_)) => Err(Error::Config(format!(
+                "source mutants need a `build`, and port `{}` is ready code",
+                spec.name
+            ))),
+        }
+    }
+
+    /// The port with this change.
+    fn apply(&self, port: &Port) -> Port {
+        match &self.change {
+            Change::Patch(patch) => port.patched(patch.clone()),
+            Change::Rebuilt(artifact) => port.rebuilt(Artifact::clone(artifact)),
+        }
+    }
+}
+
+/// Positions in an order of which every beginning is spread evenly over them all.
+fn spread(length: usize) -> impl Iterator<Item = usize> {
+    let bits = length.next_power_of_two().trailing_zeros();
+    let reversed =
+        (0..1_u64 << bits).map(move |at| at.reverse_bits().checked_shr(64 - bits).unwrap_or(0));
+    itertools::Itertools::unique(
+        reversed.map(move |fraction| ((fraction * length as u64) >> bits) as usize),
+    )
+    .take(length)
+}
+
+impl Score {
+    /// Counts a mutant.
+    pub fn add(&mut self, fate: &Fate) {
+        *match fate {
+            Fate::Caught(catcher) => self.caught.entry(*catcher).or_default(),
+            Fate::Missed => &mut self.missed,
+            Fate::Unreached => &mut self.unreached,
+            Fate::Equivalent(_) => &mut self.equivalent,
+        } += 1;
+    }
+
+    /// The caught, out of all but the equivalent.
+    pub fn ratio(&self) -> crate::Ratio {
+        let part = self.caught.values().sum();
+        crate::Ratio { part, whole: part + self.missed + self.unreached }
+    }
+}
+
+impl FromStr for Kind {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().to_lowercase().as_str() {
+            "bytecode" => Ok(Self::Bytecode),
+            "source" => Ok(Self::Source),
+            _ => Err("expected `bytecode` or `source`"),
+        }
+    }
+}
+
+impl fmt::Display for Catcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::RealTraffic => "real traffic",
+            Self::Fuzzing => "fuzzing",
+            Self::Invariant => "an invariant",
+            Self::MutatedTransaction => "a mutated real transaction",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    #[test]
+    fn every_beginning_of_a_spread_is_even() {
+        for length in (0..70).chain([1000, 4097]) {
+            let order = super::spread(length).collect_vec();
+            assert!(order.iter().copied().sorted().eq(0..length));
+            for taken in 1..length.min(64) {
+                let ends = order[..taken].iter().copied().sorted().chain([length]);
+                let widest = ends.tuple_windows().map(|(a, b)| b - a).max().unwrap();
+                assert!(widest <= 2 * length / taken + 1, "{taken} of {length}");
+            }
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Mutants in words: a survivor, and the score.
+
+use itertools::Itertools;
+
+use super::count;
+use crate::mutant::{Fate, Mutant, Score};
+
+/// Why a mutant's trial fails, or `None` if it passes.
+pub fn survivor(mutant: &Mutant, fate: &Fate, port: &str) -> Option<String> {
+    let what = match fate {
+        Fate::Caught(_) | Fate::Equivalent(_) => return None,
+        Fate::Missed => "no check notices this change",
+        Fate::Unreached => "no input reaches this change",
+    };
+    Some(format!(
+        "{what}:\n\n{}\nRecord more traffic, or give the fuzzer a world or a strategy that gets there. \
+         If the change cannot alter behaviour:\n\n  [port.{port}.mutants.equivalent]\n  {} = \"the reason\"",
+        mutant.diff,
+        toml::Value::from(&*mutant.name)
+    ))
+}
+
+/// The totals of the mutants that were tried.
+pub fn mutant_summary(score: &Score, port: &str) -> String {
+    let ratio = score.ratio();
+    if ratio.whole + score.equivalent == 0 {
+        return String::new();
+    }
+    let catchers = score
+        .caught
+        .iter()
+        .map(|(catcher, times)| format!("{} by {catcher}", count(times)))
+        .join(", ");
+    format!(
+        "port {port} under mutation\n  {} caught, {} missed, {} unreached, {} equivalent: a score of {ratio}\n{}",
+        count(ratio.part),
+        count(score.missed),
+        count(score.unreached),
+        count(score.equivalent),
+        if catchers.is_empty() { catchers } else { format!("  caught: {catchers}\n") }
+    )
+}
