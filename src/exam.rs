@@ -47,14 +47,17 @@ pub struct Exam {
     loaded: OnceLock<Result<(Survey, BlockFuzzer)>>,
     load_reported: AtomicBool,
     fuzzer: OnceLock<Result<Fuzzer>>,
-    mutants: OnceLock<Result<Vec<(Mutant, OnceLock<Result<Fate>>)>>>,
+    mutants: OnceLock<Result<Vec<Hunted>>>,
     hunter: OnceLock<Result<Hunter>>,
 
     transactions: Vec<Transaction>,
     seeds: Vec<OnceLock<(Verdict, Vec<Witness>)>>,
     /// Of the seeds, and of the mutated transactions.
     fuzzed: [Mutex<Totals>; 2],
+    refuted: AtomicBool,
 }
+
+type Hunted = (Mutant, OnceLock<Result<Fate>>);
 
 struct Transaction {
     stored: Arc<Stored>,
@@ -103,6 +106,7 @@ impl Exam {
             mutants: OnceLock::new(),
             hunter: OnceLock::new(),
             fuzzed: Default::default(),
+            refuted: AtomicBool::new(false),
         }
     }
 
@@ -202,6 +206,11 @@ impl Exam {
             .map(|totals| totals.lock().unwrap_or_else(PoisonError::into_inner).clone())
     }
 
+    /// Whether a check has found a difference, rather than failed to run.
+    pub fn differs(&self) -> Result<bool> {
+        Ok(self.refuted.load(Ordering::Relaxed) || self.summary()?.different > 0)
+    }
+
     /// The mutants that have been tried.
     pub fn fates(&self) -> impl Iterator<Item = (&Mutant, &Fate)> {
         let mutants = self.mutants.get().into_iter().flatten().flatten();
@@ -252,6 +261,7 @@ impl Exam {
         match fuzzed.and_then(|fuzzed| Ok((fuzzed, self.port()?))) {
             Ok((Fuzzed { totals, failure, witnesses }, port)) => {
                 self.fuzzed[kind].lock().unwrap_or_else(PoisonError::into_inner).merge(&totals);
+                self.refuted.fetch_or(failure.is_some(), Ordering::Relaxed);
                 (
                     failure.map_or(Ok(()), |failure| Err(report::counterexample(&failure, port))),
                     witnesses,
@@ -330,7 +340,7 @@ impl Exam {
         Ok(keccak256(format!("{:?}", (program, recordings, worlds, spec, code))))
     }
 
-    fn mutants(&self) -> Result<&[(Mutant, OnceLock<Result<Fate>>)]> {
+    fn mutants(&self) -> Result<&[Hunted]> {
         let generate = || match self.spec.mutants.count {
             0 => Ok(Vec::new()),
             _ => Ok(Mutant::generate(&self.spec, self.port()?)?

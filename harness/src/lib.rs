@@ -106,8 +106,11 @@ impl Harness {
             arguments.test_threads = Some(1);
         }
         let conclusion = libtest_mimic::run(&arguments, plan.trials);
-        for summary in
-            plan.ports.iter().map(|port| port.summary_text()).filter(|text| !text.is_empty())
+        for summary in plan
+            .ports
+            .iter()
+            .map(|port| port.summary_text(arguments.nocapture || arguments.show_output))
+            .filter(|text| !text.is_empty())
         {
             match arguments.format {
                 Some(FormatSetting::Json) => eprintln!("{summary}"),

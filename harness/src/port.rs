@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use libtest_mimic::{Arguments, Trial};
 use shadowtest::fuzz::Extension;
+use shadowtest::mutant::Fate;
 use shadowtest::port::{PortSpec, SourceMap};
 use shadowtest::recording::Library;
 use shadowtest::{Check, Config, Error, Exam, Verdict, report};
@@ -82,11 +83,17 @@ impl PortTrials {
         }
         self.started.store(true, Ordering::Relaxed);
         self.summarised.store(true, Ordering::Relaxed);
-        if let failures @ 1.. =
-            failing.iter().filter(|check| is_left_out(exam.name(**check), arguments)).count()
+        let left_out = |kind, failing: Vec<Check>| match failing
+            .iter()
+            .filter(|check| is_left_out(exam.name(**check), arguments))
+            .count()
         {
-            return Err(format!("{failures} shadow:: trials that the filter left out would fail"));
-        }
+            0 => Ok(()),
+            failures => {
+                Err(format!("{failures} {kind}:: trials that the filter left out would fail"))
+            }
+        };
+        left_out("shadow", failing)?;
 
         let (ran, unchecked) = exam
             .summary()
@@ -100,7 +107,7 @@ impl PortTrials {
                 && exam.spec.fuzz.has_deployed_code()
                 && exam.spec.fuzz.seeds() > 0 =>
             {
-                Ok(())
+                left_out("fuzz", exam.failing(exam.checks(), || {}))
             }
             _ if exam.library.recordings.is_empty() && exam.library.unreadable.is_empty() => {
                 nothing(NO_RECORDINGS)
@@ -114,8 +121,8 @@ impl PortTrials {
         }
     }
 
-    /// The totals of whatever has run.
-    pub(crate) fn summary_text(&self) -> String {
+    /// The totals of whatever has run, and if `in_full`, what caught each mutant.
+    pub(crate) fn summary_text(&self, in_full: bool) -> String {
         let exam = &self.exam;
         let Some(Ok(port)) = self.started.load(Ordering::Relaxed).then(|| exam.port()) else {
             return String::new();
@@ -132,8 +139,14 @@ impl PortTrials {
                 );
             }
         }
-        text + &report::fuzz_summary(&seeds, &mutations, port)
-            + &report::mutant_summary(&exam.score(), &port.name)
+        text += &report::fuzz_summary(&seeds, &mutations, port);
+        text += &report::mutant_summary(&exam.score(), &port.name);
+        for (mutant, fate) in exam.fates().filter(|_| in_full) {
+            if let Fate::Caught(catcher) = fate {
+                text += &format!("  {} is caught by {catcher}\n", mutant.name);
+            }
+        }
+        text
     }
 
     fn write_lcov(&self) -> shadowtest::Result<()> {

@@ -43,10 +43,13 @@ pub(super) fn facts(
         summary.coverage.expected.codes().chain(seeds.coverage.expected.codes()),
         &port.artifact.runtime,
     );
+    // The page is for others to read, and reports name files.
+    let home = dirs::home_dir().unwrap_or("~".into()).join("").display().to_string();
+    let hide = |text: &str| if home == "/" { text.into() } else { text.replace(&home, "~/") };
     let listed = failures
         .iter()
         .take(MAX_LISTED)
-        .map(|failure| json!({ "trial": failure.trial, "report": failure.report }));
+        .map(|failure| json!({ "trial": failure.trial, "report": hide(&failure.report) }));
     let accepted = port.accepts.iter().enumerate().map(|(at, accept)| {
         let calls: u64 = [&seeds, &mutations].iter().filter_map(|all| all.accepted.get(&at)).sum();
         json!({
@@ -59,10 +62,9 @@ pub(super) fn facts(
     let mut all = summary.coverage.clone();
     all.expected.merge(&seeds.coverage.expected);
     all.actual.merge(&seeds.coverage.actual);
-    let unverified = summary.different == 0 && differing <= summary.unchecked();
     Ok(json!({
         "format": FORMAT,
-        "verdict": if passed { "passed" } else if unverified { "incomplete" } else { "differs" },
+        "verdict": if passed { "passed" } else if exam.differs()? { "differs" } else { "incomplete" },
         "tool": concat!("shadowtest ", env!("CARGO_PKG_VERSION")),
         "command": command,
         "port": {
@@ -153,6 +155,10 @@ fn totals(totals: &Totals, port: &Port) -> Value {
 
 fn mutants(exam: &Exam) -> Value {
     let score = exam.score();
+    let caught = exam.fates().filter_map(|(mutant, fate)| match fate {
+        Fate::Caught(catcher) => Some(json!({ "name": mutant.name, "check": catcher.to_string() })),
+        _ => None,
+    });
     let survivors = exam.fates().filter_map(|(mutant, fate)| {
         let (fate, reason) = match fate {
             Fate::Caught(_) => return None,
@@ -170,6 +176,7 @@ fn mutants(exam: &Exam) -> Value {
         "missed": score.missed,
         "unreached": score.unreached,
         "equivalent": score.equivalent,
+        "caught": caught.collect_vec(),
         "survivors": survivors.collect_vec(),
     })
 }

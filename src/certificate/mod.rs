@@ -110,8 +110,9 @@ impl Certificate {
             ));
         }
         for path in [page, &json].into_iter().filter(|path| path.exists()) {
-            if !files::text(&files::read(path, files::MAX_RECORDING_BYTES)?).contains(facts::FORMAT)
-            {
+            let bytes = files::read(path, files::MAX_RECORDING_BYTES)?;
+            let marked = files::text(&bytes).contains(&format!("\"{}\"", facts::FORMAT));
+            if !(marked && matches!(bytes[0], b'<' | b'{')) {
                 return Err(Error::invalid(
                     path,
                     "exists and is not a certificate; choose another name",

@@ -26,21 +26,25 @@ pub(super) struct Actor {
 
 /// Those with keys come first.
 pub(super) static ACTORS: LazyLock<[Actor; 9]> = LazyLock::new(|| {
-    let person = |name| {
-        let key = keccak256(name);
-        let signature = sign_message(key, key).expect("a hash is a valid key");
-        Actor {
-            name,
-            address: recover_signer(&signature, key).expect("it was just signed"),
-            key: Some(key),
-            code: &[],
-        }
+    // A mask that loses its lowest bit shows only on an odd address, and one that sets it on an even.
+    let person = |name, odd: bool| {
+        let mut keys = std::iter::successors(Some(keccak256(name)), |key| Some(keccak256(key)));
+        let actor = |key| {
+            let address = recover_signer(&sign_message(key, key).ok()?, key).ok()?;
+            (address[19] % 2 == u8::from(odd)).then_some(Actor {
+                name,
+                address,
+                key: Some(key),
+                code: &[],
+            })
+        };
+        keys.find_map(actor).expect("the keys never end")
     };
     let contract = |name, code| Actor { name, address: address_of(name), key: None, code };
     [
-        person("alice"),
-        person("bob"),
-        person("carol"),
+        person("alice", true),
+        person("bob", true),
+        person("carol", false),
         contract("accepter", &[STOP]),
         contract("agreer", &[PUSH1, 1, PUSH0, MSTORE, PUSH1, 32, PUSH0, RETURN]),
         contract("rejecter", &[PUSH1, 0xbd, PUSH0, MSTORE, PUSH1, 33, PUSH0, REVERT]),
@@ -59,9 +63,9 @@ pub(super) fn reenterer() -> Address {
     ACTORS[8].address
 }
 
-/// Where an account lives that has a name and no address.
+/// Where an account lives that has a name and no address. It is odd, like most actors.
 pub(super) fn address_of(name: &str) -> Address {
-    Address::from_word(keccak256(name))
+    Address::from_word(keccak256(name)) | Address::with_last_byte(1)
 }
 
 pub(super) fn install(world: &mut World) {

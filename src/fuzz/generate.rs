@@ -122,6 +122,34 @@ impl Generator<'_> {
         self.arm_reentry(step);
     }
 
+    /// Makes `step` a matter between those who took part in `earlier`, in any order, and often of
+    /// an amount like its own: a spend after an approval, or a look at what it left.
+    pub(super) fn follow(&mut self, earlier: &Step, step: &mut Step) {
+        let (mut parties, mut amounts) = (vec![earlier.from], vec![earlier.value]);
+        for (at, kind) in self.catalog.words(earlier) {
+            let word = layout::read(&earlier.input, at);
+            match kind {
+                Kind::Address => parties.push(Address::from_word(word.into())),
+                _ => amounts.push(word),
+            }
+        }
+        amounts.retain(|amount| !amount.is_zero());
+        let sender = parties[self.dice.below(parties.len())];
+        if self.may_send(sender) {
+            step.from = sender;
+        }
+        for (at, kind) in self.catalog.words(step) {
+            let new = match (kind, self.dice.pick(&amounts), self.dice.below(4)) {
+                (Kind::Address, ..) => parties[self.dice.below(parties.len())].into_word().into(),
+                (Kind::Uint(_), Some(&amount), 0) => amount,
+                (Kind::Uint(_), Some(&amount), 1) => self.near(amount),
+                (Kind::Uint(_), _, 2) => U256::from(1 + self.dice.below(100)),
+                _ => continue,
+            };
+            edit(&mut step.input, |input| layout::write(input, at, kind.fit(new)));
+        }
+    }
+
     /// Cuts a call short, pads it, or dirties one of its words.
     pub(super) fn malform(&mut self, step: &mut Step) {
         let mut narrow = self.catalog.words(step);
@@ -331,11 +359,15 @@ impl Generator<'_> {
                 let function =
                     &self.catalog.functions[self.dice.below(self.catalog.functions.len())];
                 let mut input = self.input(function);
-                input[self.dice.below(4)] ^= 1 << self.dice.below(8);
+                self.miss_selector(&mut input);
                 input
             }
             _ => self.dice.bytes(length),
         }
+    }
+
+    pub(super) fn miss_selector(&mut self, input: &mut [u8]) {
+        input[self.dice.below(4)] ^= 1 << self.dice.below(8);
     }
 
     fn arm_reentry(&mut self, step: &mut Step) {

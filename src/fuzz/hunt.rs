@@ -106,7 +106,12 @@ impl Search<'_> {
         }
         for _ in 0..8 {
             let step = super::Step { time: find.step.time.max(point.time), ..find.step.clone() };
-            let varied = self.vary(&point, step);
+            let mut varied = self.vary(&point, step);
+            if let Some(earlier) =
+                self.dice.pick(&point.session.steps).filter(|_| self.dice.one_in(3))
+            {
+                self.generator(&point).follow(earlier, &mut varied);
+            }
             self.take_step(&mut point, varied)?;
         }
         Ok(())

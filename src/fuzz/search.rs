@@ -10,7 +10,7 @@ use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use super::dice::Dice;
 use super::extension::{Extension, Scene};
-use super::generate::{Generator, Memory};
+use super::generate::{Generator, Memory, edit};
 use super::probe::Feedback;
 use super::rig::{Compared, Rig, Worlds};
 use super::stage::Stages;
@@ -88,6 +88,8 @@ struct Learnt {
     tally: Tally,
     writes: bool,
     takes_ether: bool,
+    /// One bit for each number of writes that it has made, with and without an answer other than zero.
+    shapes: u64,
     /// Calls that succeeded and changed something, to be varied.
     models: Vec<Step>,
     /// A recent one of those, with its state.
@@ -246,6 +248,11 @@ impl<'a> Search<'a> {
         if outcome.success == Some(true) {
             learnt.tally.successes += 1;
             learnt.takes_ether |= !step.value.is_zero();
+            // Moving nothing takes the same path as moving something, and shows far less.
+            let answers = compared.deployed.output.iter().any(|byte| *byte != 0);
+            let shape = 1 << (2 * outcome.writes.len().min(31) + usize::from(answers));
+            self.feedback.news |= learnt.shapes & shape == 0;
+            learnt.shapes |= shape;
         } else {
             learnt.tally.reverts += 1;
         }
@@ -342,6 +349,10 @@ impl<'a> Search<'a> {
             0 | 1 => generator.malform(&mut step),
             2..6 => generator.mutate(&mut step),
             6 => step.time += generator.wait(),
+            // Good arguments under another selector, for a dispatcher that lets too much through.
+            7 if step.selector().is_some() => {
+                edit(&mut step.input, |input| generator.miss_selector(input))
+            }
             _ => {}
         }
         step
@@ -366,6 +377,8 @@ impl<'a> Search<'a> {
         let mut step = generator.step(catalog.functions.get(at), pays);
         if at < catalog.own && generator.dice.one_in(8) {
             generator.malform(&mut step);
+        } else if let Some(last) = point.session.steps.last().filter(|_| generator.dice.one_in(4)) {
+            generator.follow(last, &mut step);
         }
         step
     }

@@ -21,7 +21,7 @@ use crate::backfill::Backfill;
 use crate::code::Program;
 use crate::error::{Error, Result};
 use crate::exec::{self, Payment, Run};
-use crate::port::{Artifact, Port, Target, free_call};
+use crate::port::{Accept, Artifact, Port, Target, free_call};
 use crate::recording::Library;
 use crate::shadow::tracer::AMPLE_GAS;
 use crate::world::{Account, Field, Unknown, World, bytecode};
@@ -145,6 +145,13 @@ impl Stages {
         };
         let mut catalog = Catalog::default();
         let mut programs = vec![Program::new(&code), Program::new(&port.artifact.runtime)];
+        let existing = programs[0].selectors();
+        let is_old = |accept: &&Accept| existing.iter().any(|selector| accept.calls_new(*selector));
+        if let Some(accept) = port.accepts.iter().find(is_old) {
+            return Err(Error::Config(format!(
+                "`{accept}` names a function that the deployed code has"
+            )));
+        }
         let mut stage = first_stage(spec, port.target, contract, &code, recorded.as_ref())?;
 
         // What a proxy forwards to has functions that its own code does not show.
@@ -201,7 +208,16 @@ fn deployed_code(
     backfill: &Backfill,
 ) -> Result<Bytecode> {
     match (&spec.deployed, recorded, target, backfill.archive()) {
-        (Some(file), ..) => Ok(Artifact::read(file)?.runtime),
+        (Some(file), ..) => {
+            let code = Artifact::read(file)?.runtime;
+            match recorded.is_none_or(|recorded| recorded.code.hash_slow() == code.hash_slow()) {
+                true => Ok(code),
+                false => Err(Error::invalid(
+                    file,
+                    format!("is not the code that the recordings have for {target}"),
+                )),
+            }
+        }
         (_, Some(recorded), ..) => Ok(recorded.code.clone()),
         (_, _, Target::Address(address), Some(node)) => Ok(bytecode(node.code(address)?)),
         _ => Err(Error::Config(format!(

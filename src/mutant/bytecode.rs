@@ -3,9 +3,9 @@
 use alloy_primitives::U256;
 use revm::bytecode::Bytecode;
 use revm::bytecode::opcode::{
-    ADD, ADDMOD, AND, CALL, CALLCODE, DELEGATECALL, DIV, EQ, EXP, GT, ISZERO, JUMPDEST, JUMPI,
-    LOG0, LOG4, LT, MOD, MUL, MULMOD, NOT, OR, OpCode, PUSH1, PUSH32, SAR, SDIV, SGT, SHL, SHR,
-    SLT, SMOD, SSTORE, STATICCALL, SUB, TSTORE, XOR,
+    ADD, ADDMOD, AND, CALL, CALLCODE, DELEGATECALL, DIV, DUP1, EQ, EXP, GT, ISZERO, JUMP, JUMPDEST,
+    JUMPI, LOG0, LOG4, LT, MLOAD, MOD, MSTORE, MUL, MULMOD, NOT, OR, OpCode, PUSH1, PUSH32, SAR,
+    SDIV, SGT, SHL, SHR, SLT, SMOD, SSTORE, STATICCALL, SUB, TSTORE, XOR,
 };
 
 use super::{Change, Mutant, spread};
@@ -14,6 +14,9 @@ use crate::error::Result;
 use crate::exec::{TWIST, Twist};
 use crate::port::{Artifact, SourceMap};
 use crate::world::bytecode;
+
+/// Where Solidity keeps it.
+const FREE_MEMORY_POINTER: u32 = 0x40;
 
 /// Bytes written over a port's code.
 #[derive(Clone, Debug)]
@@ -41,8 +44,11 @@ impl Patch {
 
 pub(super) fn mutants(artifact: &Artifact, count: usize) -> Result<Vec<Mutant>> {
     let (program, map) = (Program::new(&artifact.runtime), SourceMap::new(artifact)?);
-    let reachable =
-        program.instructions.iter().enumerate().filter(|(_, instruction)| instruction.reachable);
+    let reachable = program
+        .instructions
+        .iter()
+        .enumerate()
+        .filter(|(at, instruction)| instruction.reachable && !is_bookkeeping(&program, *at));
     let all: Vec<_> = reachable
         .flat_map(|(at, instruction)| {
             edits(&program, instruction, artifact.has_immutables)
@@ -84,6 +90,22 @@ pub(super) fn mutants(artifact: &Artifact, count: usize) -> Result<Vec<Mutant>> 
         Mutant { name, diff, offsets: vec![pc], change: Change::Patch(edit.patch.clone()) }
     };
     Ok(chosen.into_iter().map(|at| mutant(&all[at])).collect())
+}
+
+/// Whether an instruction only keeps the compiler's own books: it masks a jump target, or says
+/// where free memory is.
+fn is_bookkeeping(program: &Program, position: usize) -> bool {
+    let at = |offset: isize| program.instructions.get(position.checked_add_signed(offset)?);
+    let is = |offset, opcode| at(offset).is_some_and(|instruction| instruction.opcode == opcode);
+    let pushes = |offset, value: u32| {
+        at(offset).and_then(|instruction| program.pushed(instruction)) == Some(U256::from(value))
+    };
+    let masks_target = |and| pushes(and - 2, u32::MAX) && is(and, AND) && is(and + 1, JUMP);
+    let names_pointer = |offset| {
+        let next = offset + 1 + isize::from(is(offset + 1, DUP1));
+        pushes(offset, FREE_MEMORY_POINTER) && (is(next, MLOAD) || is(next, MSTORE) && position < 2)
+    };
+    masks_target(0) || masks_target(2) || names_pointer(0) || position == 0 && names_pointer(1)
 }
 
 fn edits(program: &Program, instruction: &Instruction, has_immutables: bool) -> Vec<Edit> {
@@ -141,10 +163,13 @@ fn edits(program: &Program, instruction: &Instruction, has_immutables: bool) -> 
                 .filter(|value| program.destination(*value).is_none() && !placeholder(value));
             let Some(value) = constant else { return Vec::new() };
             let most = U256::MAX >> (256 - 8 * width);
-            let (label, new) = if value == most {
-                ("minus_1", value - U256::ONE)
+            // The zeros after a selector or a string are padding, which nothing reads.
+            let padding = if opcode == PUSH32 { value.trailing_zeros() / 8 % 32 } else { 0 };
+            let step = U256::ONE << (8 * padding);
+            let (label, new) = if most - value < step {
+                ("minus_1", value - step)
             } else {
-                ("plus_1", value + U256::ONE)
+                ("plus_1", value + step)
             };
             let bytes = [&[opcode], &new.to_be_bytes::<32>()[32 - width..]].concat();
             vec![edit(label, &format!("{name} {new:#x}"), bytes, None)]

@@ -58,7 +58,10 @@ impl Hunter {
     ) -> Result<Fate> {
         let changed = mutant.apply(port);
         match self.checks(mutant, &changed, fuzzer, mutator, backfill) {
-            // Its constructor or its migration fails, which is the first thing that a shadow runs.
+            // Its constructor or its migration fails, which is the first thing that any check runs.
+            Err(Error::Port(_)) if self.transactions.is_empty() => {
+                Ok(Fate::Caught(Catcher::Fuzzing))
+            }
             Err(Error::Port(_)) => Ok(Fate::Caught(Catcher::RealTraffic)),
             fate => fate,
         }
@@ -108,8 +111,13 @@ impl Hunter {
             .flatten()
         {
             Some(Cause::Invariant(_)) => return Ok(Fate::Caught(Catcher::Invariant)),
-            Some(Cause::Differs(_)) => return Ok(Fate::Caught(Catcher::Fuzzing)),
-            None => {}
+            // A generated call runs out of gas only if it does so with ample gas too.
+            Some(Cause::Differs(judged))
+                if !matches!(judged.verdict, Err(Fault::DependsOnGas(_))) =>
+            {
+                return Ok(Fate::Caught(Catcher::Fuzzing));
+            }
+            _ => {}
         }
         if shadows(FIRST_TRANSACTIONS, MORE_TRANSACTIONS)? {
             return Ok(Fate::Caught(Catcher::RealTraffic));

@@ -116,8 +116,12 @@ impl Accept {
     /// Whether it excuses a generated call as a whole, in which the deployed code `refused` calls
     /// of these functions.
     pub(crate) fn covers_call(&self, form: Form, refused: &[Selector]) -> bool {
-        self.scope == Scope::Calls(form)
-            || refused.iter().any(|selector| self.scope == Scope::NewFunction(*selector))
+        self.scope == Scope::Calls(form) || refused.iter().any(|selector| self.calls_new(*selector))
+    }
+
+    /// Whether it says that the deployed code lacks this function.
+    pub(crate) fn calls_new(&self, selector: Selector) -> bool {
+        self.scope == Scope::NewFunction(selector)
     }
 
     /// Whether it lets the storage of the two codes drift apart.

@@ -50,6 +50,17 @@ pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     command
 }
 
+/// Installs Debian's Chromium, unless there is one.
+pub fn need_chromium() {
+    static INSTALL: std::sync::Once = std::sync::Once::new();
+    INSTALL.call_once(|| {
+        if Command::new("chromium").arg("--version").output().is_err() {
+            run(Command::new("apt-get").args(["update", "-qq"]));
+            run(Command::new("apt-get").args(["install", "-y", "-qq", "chromium"]));
+        }
+    });
+}
+
 /// Runs a command that must succeed, and returns what it printed.
 pub fn run(command: &mut Command) -> String {
     let output = command

@@ -8,11 +8,11 @@ use shadowtest::{Config, Options};
 use shadowtest_testkit::{Anvil, Proxy, Reply, calldata};
 
 use crate::builds::foundry_project;
-use crate::common::{Ran, Sandbox, repository};
+use crate::common::{Ran, Sandbox, VAULT, repository};
 use crate::verdicts::CONTRACTS;
 
 /// `port` against the bank, both as bare hex.
-fn bank(port: &str, more: &str) -> Sandbox {
+pub(crate) fn bank(port: &str, more: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     for (file, name) in [("deployed.hex", "Bank"), ("port.hex", port)] {
         sandbox.write(
@@ -240,4 +240,37 @@ fn a_call_is_mutated_in_flight_with_its_real_sender() {
         .omits("unknown state");
     assert!(node.count("eth_getStorageAt") > 0);
     sandbox.fuzz(&mutate).passes().omits("unknown state");
+}
+
+#[test]
+fn a_summary_alone_does_not_pass_a_port_that_fuzzing_fails() {
+    bank("OffByOne", "")
+        .fuzz(&["summary::"])
+        .fails()
+        .says("2 fuzz:: trials that the filter left out");
+    bank("Bank", "").fuzz(&["summary::"]).passes();
+}
+
+#[test]
+fn a_function_that_the_deployed_code_has_is_not_new() {
+    let selectors = CONTRACTS.artifact("Bank")["abi"].clone();
+    let abi: alloy_json_abi::JsonAbi = serde_json::from_value(selectors).unwrap();
+    let old = abi.functions().next().unwrap().signature();
+    bank("OwnerOnly", &format!("[[port.p.accept]]\nnew_function = '{old}'\nreason = 'r'"))
+        .fuzz(&["fuzz::"])
+        .fails()
+        .says("names a function that the deployed code has");
+}
+
+#[test]
+fn a_file_of_deployed_code_cannot_contradict_the_recordings() {
+    let (sandbox, port) = (Sandbox::new(), repository("ports/vault/artifact.json"));
+    sandbox.write(
+        "shadowtest.toml",
+        format!("[port.p]\nreplaces = '{VAULT}'\nruntime = '{port}'\nfuzz.deployed = '{port}'"),
+    );
+    sandbox
+        .fuzz(&["fuzz::", "--fixtures", &repository("fixtures/recordings")])
+        .fails()
+        .says("is not the code that the recordings have");
 }

@@ -1,6 +1,7 @@
 //! The `shadowtest` command, driven as a user would, against real nodes and compilers.
 
 mod builds;
+mod certify;
 mod chain;
 mod common;
 mod corpus;
@@ -10,6 +11,7 @@ mod fuzz;
 mod harness;
 mod init;
 mod inspect;
+mod mutants;
 mod packs;
 mod serve;
 mod unknown_state;
