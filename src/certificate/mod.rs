@@ -89,7 +89,9 @@ impl Certificate {
         // The name turns on escaping, so that all other text stays text.
         let page =
             templates.render_named_str("page.html", include_str!("page.html.jinja"), context);
-        page.map_err(|cause| Error::Config(format!("cannot make the page: {cause:#}")))
+        // Its macros leave blank lines before the doctype.
+        page.map(|page| page.trim_start().into())
+            .map_err(|cause| Error::Config(format!("cannot make the page: {cause:#}")))
     }
 
     /// Writes the page, and the facts beside it. Returns the name of the second file.
