@@ -29,6 +29,7 @@ mod files;
 pub mod fuzz;
 #[cfg(feature = "init")]
 pub mod init;
+pub mod mirage;
 pub mod mutant;
 #[cfg(feature = "node")]
 pub mod node;

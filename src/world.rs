@@ -157,7 +157,7 @@ impl World {
 
     /// Sets one word.
     pub fn set(&mut self, (address, field): Key, value: U256) {
-        let mut account = self.get(address).unwrap_or(Account::EMPTY);
+        let account = self.get(address).unwrap_or(Account::EMPTY).with(field, value);
         match field {
             Field::Slot(slot) => {
                 self.slots.insert((address, slot), value);
@@ -167,9 +167,7 @@ impl World {
                 let slots = self.slots.iter_mut().filter(|((owner, _), _)| *owner == address);
                 slots.for_each(|(_, value)| *value = U256::ZERO);
             }
-            Field::Balance => account.balance = value,
-            Field::Nonce => account.nonce = value.saturating_to(),
-            Field::Code => account.code_hash = value.into(),
+            Field::Balance | Field::Nonce | Field::Code => {}
         }
         self.delegates.remove(&address);
         self.accounts.insert(address, account);
@@ -210,6 +208,16 @@ impl Account {
     /// Whether it has code, a delegation included.
     pub fn has_code(&self) -> bool {
         self.code_hash != KECCAK256_EMPTY
+    }
+
+    /// With another balance, nonce or code hash. Any other field leaves it as it is.
+    pub fn with(self, field: Field, value: U256) -> Self {
+        match field {
+            Field::Balance => Self { balance: value, ..self },
+            Field::Nonce => Self { nonce: value.saturating_to(), ..self },
+            Field::Code => Self { code_hash: value.into(), ..self },
+            Field::Destroyed | Field::Slot(_) => self,
+        }
     }
 
     /// One of its words. Slots are known only where no code can ever have run.

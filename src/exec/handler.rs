@@ -89,6 +89,9 @@ impl<'a> Handler for Runner<'a> {
     }
 
     fn reward_beneficiary(&self, evm: &mut Evm<'a>, result: &mut FrameResult) -> Result<(), Fault> {
+        if self.payment == Payment::Unrewarded {
+            return Ok(());
+        }
         Ok(post_execution::reward_beneficiary(&mut evm.ctx, &self.payable(result.gas()))?)
     }
 }

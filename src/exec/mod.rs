@@ -57,6 +57,8 @@ pub(crate) enum Payment {
     Real,
     /// As if this much gas had been used, so that balances compare between runs of unequal cost.
     AsFor(u64),
+    /// As on the chain, but the coinbase gets nothing, and so is read only if the code reads it.
+    Unrewarded,
     /// Not at all, like a system call. No nonce moves, and the call comes from this account, which
     /// may be a contract; the transaction's own sender is only its origin.
     Free(Address),

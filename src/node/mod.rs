@@ -1,9 +1,10 @@
-//! Recording from a node over JSON-RPC.
+//! Recording from a node, and following one, over JSON-RPC.
 
 mod archive;
 mod client;
 mod fetch;
 mod record;
+mod upstream;
 
 pub use self::client::Node;
 pub use self::fetch::{Fetch, Fetched, Format};

@@ -3,6 +3,7 @@
 mod cache;
 mod case;
 mod header;
+pub(crate) mod history;
 pub(crate) mod json;
 mod library;
 mod pack;

@@ -13,9 +13,9 @@ use jsonrpsee::types::{ErrorObjectOwned, Params};
 use revm::context::TxEnv;
 use serde_json::{Value, json};
 
-use super::history::{Run, Snapshot};
 use crate::error::Error;
 use crate::exec::execute;
+use crate::recording::history::{Run, Snapshot};
 use crate::recording::{Case, Library, Recording, Stored};
 use crate::world::{Field, State, Unknown};
 

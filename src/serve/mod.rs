@@ -1,7 +1,6 @@
 //! Recordings served over JSON-RPC on loopback, as a node would answer. What they do not hold is
 //! an error, never a zero.
 
-mod history;
 mod methods;
 
 use std::net::{Ipv4Addr, SocketAddr};

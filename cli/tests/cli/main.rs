@@ -11,6 +11,7 @@ mod fuzz;
 mod harness;
 mod init;
 mod inspect;
+mod mirage;
 mod mutants;
 mod packs;
 mod serve;
