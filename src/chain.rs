@@ -19,7 +19,7 @@ use crate::exec::{self, Payment, execute};
 use crate::outcome::{Difference, Outcome, Sides};
 use crate::recording::{Block, Case, Stored};
 use crate::replay::Mismatch;
-use crate::world::{Account, Field, Key, Unknown, World};
+use crate::world::{Account, Key, Unknown, World};
 
 /// The contracts whose storage a block changes outside its transactions.
 pub(crate) const SYSTEM_CONTRACTS: [Address; 4] = [
@@ -120,8 +120,7 @@ impl Chained {
             }
         }
         let recorded = &case.recorded.outcome;
-        let destroyed = recorded.writes.iter().filter(|((_, field), _)| *field == Field::Destroyed);
-        self.destroyed.extend(destroyed.map(|((address, _), _)| address));
+        self.destroyed.extend(recorded.destroyed());
         self.after.apply(recorded);
 
         self.doubted.extend(broken.iter().map(|(key, _)| key));

@@ -185,7 +185,11 @@ impl Exam {
         checks
             .into_par_iter()
             .with_max_len(1)
-            .filter(|check| self.run(*check).inspect(|()| done()).inspect_err(|_| done()).is_err())
+            .filter(|check| {
+                let fails = self.run(*check).is_err();
+                done();
+                fails
+            })
             .collect()
     }
 
@@ -209,6 +213,11 @@ impl Exam {
     /// Whether a check has found a difference, rather than failed to run.
     pub fn differs(&self) -> Result<bool> {
         Ok(self.refuted.load(Ordering::Relaxed) || self.summary()?.different > 0)
+    }
+
+    /// Fails if a mutant cannot be tried. One that survives is no error.
+    pub fn try_all_mutants(&self) -> Result<()> {
+        (0..self.mutants()?.len()).try_for_each(|at| self.fate(at).map(drop))
     }
 
     /// The mutants that have been tried.

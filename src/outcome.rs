@@ -89,6 +89,12 @@ impl Outcome {
         Some(self.writes[position].1)
     }
 
+    /// The contracts that it deleted.
+    pub(crate) fn destroyed(&self) -> impl Iterator<Item = Address> {
+        let deletions = self.writes.iter().filter(|((_, field), _)| *field == Field::Destroyed);
+        deletions.map(|((address, _), _)| *address)
+    }
+
     /// Notes what changed in an account, its storage aside. `None` is a deletion.
     pub(crate) fn write_account(&mut self, address: Address, old: Account, new: Option<Account>) {
         if new.is_none() && old.has_code() {

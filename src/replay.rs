@@ -12,7 +12,7 @@ use crate::exec::{Run, execute};
 use crate::outcome::Difference;
 use crate::recording::{Case, Stored};
 use crate::report;
-use crate::world::{Field, Unknown};
+use crate::world::Unknown;
 
 /// Why a replay does not confirm its recording.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,11 +87,9 @@ impl Mismatch {
         if !delegates.is_empty() {
             return Some(Self::LacksDelegates(delegates));
         }
-        let deleted =
-            case.recorded.outcome.writes.iter().find(|((_, field), _)| *field == Field::Destroyed);
-        match deleted {
-            Some(((address, _), _)) if case.env.cfg_env.spec >= SpecId::CANCUN => {
-                Some(Self::DeletedAfterCancun(*address))
+        match case.recorded.outcome.destroyed().next() {
+            Some(address) if case.env.cfg_env.spec >= SpecId::CANCUN => {
+                Some(Self::DeletedAfterCancun(address))
             }
             _ => Some(Self::Differs(differences)),
         }

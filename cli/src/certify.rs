@@ -64,12 +64,10 @@ impl CertifyArgs {
                 text("report")
             );
         }
-        let ([seeds, mutations], port) = (exam.fuzzed(), exam.port()?);
-        let accepted: Vec<_> =
-            seeds.accepted.keys().chain(mutations.accepted.keys()).copied().collect();
+        let (fuzzed, port) = (exam.fuzzed(), exam.port()?);
         print!(
             "{}{}",
-            report::summary(&*exam.summary()?, &accepted, port),
+            report::summary(&*exam.summary()?, &fuzzed, port),
             report::mutant_summary(&exam.score(), &port.name)
         );
         println!(

@@ -127,19 +127,18 @@ impl PortTrials {
         let Some(Ok(port)) = self.started.load(Ordering::Relaxed).then(|| exam.port()) else {
             return String::new();
         };
-        let [seeds, mutations] = exam.fuzzed();
+        let fuzzed = exam.fuzzed();
         let mut text = String::new();
         if let (true, Ok(summary)) = (self.summarised.load(Ordering::Relaxed), exam.summary()) {
-            let accepted: Vec<_> =
-                seeds.accepted.keys().chain(mutations.accepted.keys()).copied().collect();
-            text = report::summary(&summary, &accepted, port);
+            text = report::summary(&summary, &fuzzed, port);
             if let unreadable @ 1.. = exam.library.unreadable.len() {
                 text += &format!(
                     "  warning: {unreadable} recordings could not be read; see the replay:: trials\n"
                 );
             }
         }
-        text += &report::fuzz_summary(&seeds, &mutations, port);
+        let [seeds, mutations] = &fuzzed;
+        text += &report::fuzz_summary(seeds, mutations, port);
         text += &report::mutant_summary(&exam.score(), &port.name);
         for (mutant, fate) in exam.fates().filter(|_| in_full) {
             if let Fate::Caught(catcher) = fate {

@@ -1,6 +1,5 @@
 //! What a certificate says, gathered from checks that have run.
 
-use alloy_primitives::Selector;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -124,15 +123,11 @@ fn gas(summary: &Summary, port: &Port) -> Value {
 }
 
 fn coverage(coverage: &Sides<Coverage>, port: &Port) -> Value {
-    let figures = Sides::new(
-        coverage.expected.figures([]),
-        coverage.actual.figures(port.abi.functions().keys().copied()),
-    );
-    let name = |selector: &Selector| port.abi.function_name(Some(*selector));
+    let (figures, never_ran) = report::covered(coverage, port);
     json!({
         "instructions": sides(figures.map(|covered| covered.instructions)),
         "branches": sides(figures.map(|covered| covered.branches)),
-        "neverRan": figures.expected.never_ran.union(&figures.actual.never_ran).map(name).sorted().collect_vec(),
+        "neverRan": never_ran,
     })
 }
 

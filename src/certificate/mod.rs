@@ -62,15 +62,8 @@ impl Certificate {
         failures.splice(..0, failing.iter().map(failure));
         if failing.is_empty() {
             progress.begin("making mutants", 0);
-            let mutants: Vec<_> = exam.mutant_checks()?.collect();
-            let survivors = run("mutants", mutants.clone());
-            if exam.fates().count() < mutants.len() {
-                let cause = survivors
-                    .iter()
-                    .map(failure)
-                    .find(|failure| !failure.report.starts_with("no "));
-                return Err(Error::Config(cause.map(|failure| failure.report).unwrap_or_default()));
-            }
+            run("mutants", exam.mutant_checks()?.collect());
+            exam.try_all_mutants()?;
         }
         let passed = failures.is_empty() && exam.summary()?.ran > 0;
         Ok(Self { passed, facts: facts::facts(exam, passed, failing.len(), &failures, command)? })

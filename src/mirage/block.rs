@@ -61,7 +61,7 @@ pub enum Divergence {
 pub(super) struct Passage<'a> {
     pub(super) dirty: DirtyStore,
     pub(super) upstream: Midway<'a>,
-    pub(super) followed: Followed,
+    followed: Followed,
     settings: &'a Settings,
     block: &'a Block,
     env: EvmEnv,
@@ -196,14 +196,14 @@ impl<'a> Passage<'a> {
         let (theirs, ours) = (keys(&real.outcome), keys(local));
         theirs.iter().try_for_each(|key| self.dirty.hold(*key, &self.upstream))?;
         self.dirty.apply(local, &self.upstream)?;
-        for key @ (address, _) in theirs.iter().filter(|key| key.1 == Field::Destroyed) {
-            let survives = local.written(*key).is_none();
+        for address in real.outcome.destroyed() {
+            let survives = local.written((address, Field::Destroyed)).is_none();
             let known =
-                self.upstream.seen.slots.keys().filter(|slot| survives && slot.0 == *address);
+                self.upstream.seen.slots.keys().filter(|slot| survives && slot.0 == address);
             for (_, slot) in known {
-                self.dirty.hold((*address, Field::Slot(*slot)), &self.upstream)?;
+                self.dirty.hold((address, Field::Slot(*slot)), &self.upstream)?;
             }
-            self.dirty.lose_below(*address, !survives);
+            self.dirty.lose_below(address, !survives);
         }
         self.upstream.apply(&real.outcome);
         theirs.into_iter().chain(ours).try_for_each(|key| self.dirty.heal(key, &self.upstream))
@@ -212,8 +212,7 @@ impl<'a> Passage<'a> {
 
 impl Midway<'_> {
     fn apply(&mut self, outcome: &Outcome) {
-        let destroyed = outcome.writes.iter().filter(|((_, field), _)| *field == Field::Destroyed);
-        self.destroyed.extend(destroyed.map(|((address, _), _)| address));
+        self.destroyed.extend(outcome.destroyed());
         self.seen.apply(outcome);
     }
 }

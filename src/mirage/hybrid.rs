@@ -11,6 +11,7 @@ use super::dirty::{DirtyStore, Over, layered_state};
 use super::{Pin, Upstream};
 use crate::chain::SYSTEM_CONTRACTS;
 use crate::error::Result;
+use crate::outcome::Outcome;
 use crate::recording::Recording;
 use crate::world::{Account, Field, State};
 
@@ -78,18 +79,18 @@ impl Pinned {
     /// Moves past the next block, whose diffs keep the cache current.
     pub(super) fn advance(&mut self, recording: &Recording) {
         let block = &recording.block;
-        let writes = || recording.transactions.iter().flat_map(|tx| &tx.outcome.writes);
+        let outcomes = || recording.transactions.iter().map(|tx| &tx.outcome);
         self.pin = Pin::new(block.header.number, block.hash);
         // No diff shows mining rewards or the slots of a destroyed contract, and a clone that
         // shares the cache stays behind.
         if !block.header.difficulty.is_zero()
-            || writes().any(|((_, field), _)| *field == Field::Destroyed)
+            || outcomes().flat_map(Outcome::destroyed).next().is_some()
             || Arc::get_mut(&mut self.cache).is_none()
         {
             return self.jump(self.pin);
         }
         let ReadCache { accounts, slots, .. } = &*self.cache;
-        for &((address, field), value) in writes() {
+        for &((address, field), value) in outcomes().flat_map(|outcome| &outcome.writes) {
             match (field, accounts.peek(&address)) {
                 (Field::Slot(slot), _) => _ = slots.replace((address, slot), value, true),
                 (Field::Code, _) => _ = accounts.remove(&address),

@@ -15,6 +15,8 @@ pub use self::calls::{trace_json, trace_text};
 use self::diff::{Diff, pair};
 pub use self::fuzz::{counterexample, fuzz_summary};
 pub use self::mutants::{mutant_summary, survivor};
+#[cfg(feature = "certificate")]
+pub(crate) use self::totals::covered;
 pub use self::totals::{gas, opcode_gas, summary};
 use crate::abi::Abi;
 use crate::chain::ChainFault;

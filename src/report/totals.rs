@@ -7,7 +7,8 @@ use itertools::Itertools;
 use revm::bytecode::opcode::OpCode;
 
 use super::count;
-use crate::coverage::Coverage;
+use crate::coverage::{Coverage, Covered};
+use crate::fuzz::Totals;
 use crate::outcome::Sides;
 use crate::port::Port;
 use crate::shadow::{GasProfile, OpcodeGas, Summary};
@@ -16,8 +17,8 @@ use crate::shadow::{GasProfile, OpcodeGas, Summary};
 const MAX_CODE_BYTES: usize = 24_576;
 
 /// A few lines for the end of a run.
-/// `fuzzed` are the accepted differences that fuzzing needed.
-pub fn summary(summary: &Summary, fuzzed: &[usize], port: &Port) -> String {
+/// `fuzzed` tells which accepted differences fuzzing needed.
+pub fn summary(summary: &Summary, fuzzed: &[Totals], port: &Port) -> String {
     let mut lines = vec![
         format!(
             "{} transactions load it, {} ran the port",
@@ -48,7 +49,7 @@ pub fn summary(summary: &Summary, fuzzed: &[usize], port: &Port) -> String {
     for (position, accept) in port.accepts.iter().enumerate() {
         lines.push(match summary.accepted.get(&position) {
             Some(times) => format!("accepted in {}: {accept} ({})", count(times), accept.reason),
-            None if fuzzed.contains(&position) => {
+            None if fuzzed.iter().any(|totals| totals.accepted.contains_key(&position)) => {
                 format!("accepted in fuzzing: {accept} ({})", accept.reason)
             }
             None => format!("accepted but matches nothing: {accept}"),
@@ -76,22 +77,24 @@ pub fn summary(summary: &Summary, fuzzed: &[usize], port: &Port) -> String {
     format!("port {} replaces {}\n  {}\n", port.name, port.target, lines.join("\n  "))
 }
 
-pub(super) fn coverage(coverage: &Sides<Coverage>, port: &Port) -> Vec<String> {
+/// What ran of each code, and the names of the functions that never ran in one of them.
+pub(crate) fn covered(coverage: &Sides<Coverage>, port: &Port) -> (Sides<Covered>, Vec<String>) {
     let deployed = coverage.expected.figures([]);
     let own = coverage.actual.figures(port.abi.functions().keys().copied());
+    let never = deployed.never_ran.union(&own.never_ran);
+    let names = never.map(|selector| port.abi.function_name(Some(*selector))).sorted().collect();
+    (Sides::new(deployed, own), names)
+}
+
+pub(super) fn coverage(coverage: &Sides<Coverage>, port: &Port) -> Vec<String> {
+    let (Sides { expected: deployed, actual: own }, never) = covered(coverage, port);
     let mut lines = vec![format!(
         "coverage: deployed {} of instructions and {} of branches, port {} and {}",
         deployed.instructions, deployed.branches, own.instructions, own.branches
     )];
-    let never = deployed
-        .never_ran
-        .union(&own.never_ran)
-        .map(|selector| port.abi.function_name(Some(*selector)));
-    lines.extend(
-        Some(never.sorted().join(", "))
-            .filter(|names| !names.is_empty())
-            .map(|names| format!("never ran: {names}")),
-    );
+    if !never.is_empty() {
+        lines.push(format!("never ran: {}", never.join(", ")));
+    }
     lines
 }
 
