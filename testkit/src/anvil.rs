@@ -71,6 +71,12 @@ impl Anvil {
         )
     }
 
+    /// The words that a call answers with at the latest block.
+    pub fn read(&self, call: Value) -> Vec<U256> {
+        let answer: Bytes = self.node.call("eth_call", json!([call, "latest"])).unwrap();
+        answer.chunks(32).map(U256::from_be_slice).collect()
+    }
+
     /// Creates a contract from the first account, in a block of its own.
     pub fn deploy(&self, creation: &[u8], arguments: &[Address], value: U256) -> Address {
         let words = arguments.iter().flat_map(|address| address.into_word());

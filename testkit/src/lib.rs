@@ -1,6 +1,7 @@
 //! Real tools for shadowtest's own tests. Everything here panics on failure, as a test would.
 
 mod anvil;
+pub mod defi;
 pub mod example;
 mod proxy;
 mod solidity;

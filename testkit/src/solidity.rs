@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use alloy_primitives::Bytes;
+use alloy_primitives::{Bytes, keccak256};
 use serde_json::{Value, json};
 
 use crate::tools;
@@ -25,21 +25,8 @@ impl Contracts {
             "optimizer": { "enabled": true, "runs": 200 },
             "outputSelection": { "*": { "*": ["abi", "evm.bytecode.object", "evm.deployedBytecode.object"] } },
         });
-        let input = tempfile::NamedTempFile::new().unwrap();
-        fs::write(
-            &input,
-            json!({ "language": "Solidity", "sources": sources, "settings": settings }).to_string(),
-        )
-        .unwrap();
-        // solcjs exits before it has written more than a pipe holds.
-        let printed = tempfile::NamedTempFile::new().unwrap();
-        let mut solc = tools::command("solcjs");
-        tools::run(
-            solc.arg("--standard-json")
-                .stdin(File::open(&input).unwrap())
-                .stdout(printed.reopen().unwrap()),
-        );
-        let printed = fs::read_to_string(printed).unwrap();
+        let printed =
+            solc(&json!({ "language": "Solidity", "sources": sources, "settings": settings }));
         let output: Value = serde_json::from_str(&printed[printed.find('{').unwrap()..]).unwrap();
         assert!(output["contracts"].is_object(), "{:#}", output["errors"]);
         Self(output)
@@ -55,4 +42,27 @@ impl Contracts {
     pub fn creation(&self, name: &str) -> Bytes {
         self.artifact(name)["evm"]["bytecode"]["object"].as_str().unwrap().parse().unwrap()
     }
+}
+
+/// What solc prints for an input. It is slow, so one process runs it and the others read the file.
+fn solc(input: &Value) -> String {
+    let version = fs::read_to_string(tools::FOLDER.join("node_modules/solc/package.json")).unwrap();
+    let (folder, input) = (tools::FOLDER.join("compiled"), input.to_string());
+    fs::create_dir_all(&folder).unwrap();
+    let kept = folder.join(keccak256(version + &input).to_string());
+    let lock = File::create(kept.with_extension("lock")).unwrap();
+    lock.lock().unwrap();
+    if !kept.exists() {
+        let [given, printed] = ["input", "partial"].map(|kind| kept.with_extension(kind));
+        fs::write(&given, input).unwrap();
+        // solcjs exits before it has written more than a pipe holds.
+        tools::run(
+            tools::command("solcjs")
+                .arg("--standard-json")
+                .stdin(File::open(given).unwrap())
+                .stdout(File::create(&printed).unwrap()),
+        );
+        fs::rename(printed, &kept).unwrap();
+    }
+    fs::read_to_string(kept).unwrap()
 }
