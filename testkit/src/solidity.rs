@@ -13,20 +13,27 @@ use crate::tools;
 pub struct Contracts(Value);
 
 impl Contracts {
-    /// Compiles all the Solidity files in a folder.
+    /// Compiles all the Solidity files under a folder.
     pub fn compile(folder: &Path) -> Self {
-        let mut sources = json!({});
-        for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
-            sources[path.file_name().unwrap().to_str().unwrap()] =
-                json!({ "content": fs::read_to_string(&path).unwrap() });
+        Self::compile_with("solc", json!({ "evmVersion": "cancun" }), folder)
+    }
+
+    /// The same with the solc of another npm package, and other settings.
+    pub(crate) fn compile_with(package: &str, mut settings: Value, folder: &Path) -> Self {
+        let (mut sources, mut paths) = (json!({}), vec![folder.to_owned()]);
+        while let Some(path) = paths.pop() {
+            if path.is_dir() {
+                paths.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+            } else if path.extension().is_some_and(|extension| extension == "sol") {
+                sources[path.strip_prefix(folder).unwrap().to_str().unwrap()] =
+                    json!({ "content": fs::read_to_string(&path).unwrap() });
+            }
         }
-        let settings = json!({
-            "evmVersion": "cancun",
-            "optimizer": { "enabled": true, "runs": 200 },
-            "outputSelection": { "*": { "*": ["abi", "evm.bytecode.object", "evm.deployedBytecode.object"] } },
-        });
-        let printed =
-            solc(&json!({ "language": "Solidity", "sources": sources, "settings": settings }));
+        settings["optimizer"] = json!({ "enabled": true, "runs": 200 });
+        settings["outputSelection"] =
+            json!({ "*": { "*": ["abi", "evm.bytecode.object", "evm.deployedBytecode.object"] } });
+        let input = json!({ "language": "Solidity", "sources": sources, "settings": settings });
+        let printed = solc(package, &input);
         let output: Value = serde_json::from_str(&printed[printed.find('{').unwrap()..]).unwrap();
         assert!(output["contracts"].is_object(), "{:#}", output["errors"]);
         Self(output)
@@ -45,8 +52,9 @@ impl Contracts {
 }
 
 /// What solc prints for an input. It is slow, so one process runs it and the others read the file.
-fn solc(input: &Value) -> String {
-    let version = fs::read_to_string(tools::FOLDER.join("node_modules/solc/package.json")).unwrap();
+fn solc(package: &str, input: &Value) -> String {
+    let package = tools::FOLDER.join("node_modules").join(package);
+    let version = fs::read_to_string(package.join("package.json")).unwrap();
     let (folder, input) = (tools::FOLDER.join("compiled"), input.to_string());
     fs::create_dir_all(&folder).unwrap();
     let kept = folder.join(keccak256(version + &input).to_string());
@@ -57,7 +65,8 @@ fn solc(input: &Value) -> String {
         fs::write(&given, input).unwrap();
         // solcjs exits before it has written more than a pipe holds.
         tools::run(
-            tools::command("solcjs")
+            tools::command("node")
+                .arg(package.join("solc.js"))
                 .arg("--standard-json")
                 .stdin(File::open(given).unwrap())
                 .stdout(File::create(&printed).unwrap()),

@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use alloy_primitives::{Address, B256, Bytes, U64};
 use serde_json::{Value, json};
 
-use super::action;
-use crate::{Anvil, Contracts, calldata, tools};
+use super::{action, encode};
+use crate::{Anvil, Contracts, tools};
 
 /// The creation code of a contract in `testkit/contracts`.
 pub(super) fn own(name: &str) -> Bytes {
@@ -17,14 +17,19 @@ pub(super) fn own(name: &str) -> Bytes {
     CONTRACTS.creation(name)
 }
 
-/// The creation code in a package's artifact.
-pub(super) fn published(path: &str) -> Bytes {
+/// A package's artifact.
+pub(super) fn artifact(path: &str) -> Value {
     let text = fs::read(tools::FOLDER.join("node_modules").join(path)).unwrap();
-    let artifact: Value = serde_json::from_slice(&text).unwrap();
-    artifact["bytecode"].as_str().unwrap().parse().unwrap()
+    serde_json::from_slice(&text).unwrap()
 }
 
-/// Queued transactions of the first account, all of which must succeed.
+/// The creation code in one, whether Hardhat or Foundry wrote it.
+pub(super) fn published(path: &str) -> Bytes {
+    let code = &artifact(path)["bytecode"];
+    code.get("object").unwrap_or(code).as_str().unwrap().parse().unwrap()
+}
+
+/// Queued transactions, all of which must succeed. The first account sends calls and creations.
 pub(super) struct Setup<'a> {
     pub(super) anvil: &'a Anvil,
     pub(super) owner: Address,
@@ -54,8 +59,7 @@ impl<'a> Setup<'a> {
         types: &str,
         arguments: &[&dyn Display],
     ) -> Address {
-        let arguments = calldata(&format!("create({types})"), arguments);
-        let data = Bytes::from([code, &arguments[4..]].concat());
+        let data = Bytes::from([code, &encode(types, arguments)].concat());
         let hash = self.send(json!({ "from": self.owner, "data": data }));
         let nonce = self.anvil.rpc("eth_getTransactionByHash", json!([hash]))["nonce"].take();
         self.owner.create(serde_json::from_value::<U64>(nonce).unwrap().to())

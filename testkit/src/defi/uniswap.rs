@@ -5,15 +5,17 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use super::setup::{Setup, own, published};
-use super::{Tokens, UNIT, action, query};
+use super::{DEPTH, Tokens, UNIT, action, query};
 use crate::Anvil;
 
-/// What a pool starts with at its price.
-pub(super) const LIQUIDITY: u128 = 1_000_000 * UNIT;
 /// The square root of a price of 1, with 96 binary places.
 pub(super) const PAR: u128 = 1 << 96;
 /// How many ticks each of a pool's first positions reaches to either side.
-pub(super) const RANGES: [i32; 5] = [60, 180, 600, 1_800, 887_220];
+pub(super) const REACHES: [i32; 5] = [60, 180, 600, 1_800, 887_220];
+/// The liquidity of each.
+pub(super) const SHARE: u128 = DEPTH / REACHES.len() as u128;
+/// The router's function for pairs.
+const SWAP_V2: &str = "swapV2(address,bool,uint256,uint256)";
 
 /// A V2 pair and a V3 pool of the same tokens, both at a price of 1.
 #[derive(Clone, Copy, Debug)]
@@ -66,8 +68,8 @@ impl Uniswap {
             setup.call(router, "open(address)", &[account]);
         }
         let uniswap = Self { pair, pool, router, aggregator, v2_factory, v3_factory };
-        for reach in RANGES {
-            setup.send(uniswap.mint_v3(owner, -reach, reach, LIQUIDITY / RANGES.len() as u128));
+        for reach in REACHES {
+            setup.send(uniswap.mint_v3(owner, -reach, reach, SHARE));
         }
         setup.mine();
         uniswap
@@ -143,8 +145,6 @@ impl Uniswap {
     }
 }
 
-const SWAP_V2: &str = "swapV2(address,bool,uint256,uint256)";
-
 impl Pair {
     /// Sells `amount` to it, and reverts if that buys less than `least`.
     pub fn swap(&self, from: Address, zero_for_one: bool, amount: u128, least: u128) -> Value {
@@ -156,7 +156,7 @@ impl Pair {
         setup.call(factory, "createPair(address,address)", &[token0, token1]);
         let address = setup.address(query(factory, "getPair(address,address)", &[token0, token1]));
         for token in tokens.both() {
-            setup.send(Tokens::transfer(owner, token, address, LIQUIDITY));
+            setup.send(Tokens::transfer(owner, token, address, DEPTH));
         }
         setup.call(address, "mint(address)", &[&owner]);
         tokens.approve(setup, router);
