@@ -2,11 +2,14 @@
 //! is shown as hex, so that decoding never hides a difference.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use alloy_dyn_abi::{DynSolType, DynSolValue, Specifier};
 use alloy_json_abi::{Error, Event, Function, JsonAbi, Param};
-use alloy_primitives::{B256, Log, Selector, hex};
+use alloy_primitives::{B256, Bytes, Log, Selector, hex};
 use itertools::Itertools;
+
+use crate::error::ensure;
 
 /// Longer data is not decoded, and is cut short when shown.
 const LONGEST_SHOWN: usize = 1024;
@@ -147,6 +150,34 @@ fn value(value: &DynSolValue) -> String {
 
 fn data(data: &[u8]) -> String {
     if data.is_empty() { "no data".into() } else { bytes(data) }
+}
+
+/// The calldata of the function with this signature. The arguments are read as `cast` reads them.
+pub fn calldata(signature: &str, arguments: &[&dyn Display]) -> crate::Result<Bytes> {
+    let arguments = arguments.iter().map(ToString::to_string).collect_vec();
+    let refuse = |cause| crate::Error::Config(format!("cannot call {signature}: {cause}"));
+    encode_call(signature, &arguments).map_err(refuse)
+}
+
+pub(crate) fn encode_call(signature: &str, arguments: &[String]) -> Result<Bytes, String> {
+    let function = function(signature)?;
+    Ok([&function.selector()[..], &encode(&function.inputs, arguments)?].concat().into())
+}
+
+pub(crate) fn encode(params: &[Param], arguments: &[String]) -> Result<Bytes, String> {
+    let (count, types) = (arguments.len(), params.iter().map(Param::selector_type).join(", "));
+    ensure!(count == params.len(), "it has {count} `args` for the parameters ({types})");
+    let values = params.iter().zip(arguments).map(|(param, text)| {
+        let coerced = param.resolve().and_then(|kind| kind.coerce_str(text));
+        coerced.map_err(|_| format!("{text} is not a valid {}", param.selector_type()))
+    });
+    Ok(DynSolValue::Tuple(values.collect::<Result<_, _>>()?).abi_encode_params().into())
+}
+
+pub(crate) fn function(signature: &str) -> Result<Function, String> {
+    Function::parse(signature.trim()).map_err(|_| {
+        format!("`{signature}` is not a signature such as `transfer(address,uint256)`")
+    })
 }
 
 /// Hex, with a hash in place of the end of very long data.

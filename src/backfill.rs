@@ -2,14 +2,15 @@
 //! that the next run is offline.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use alloy_primitives::{Address, B256, Bytes, U256};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Error, Result};
 use crate::files::{self, MAX_RECORDING_BYTES};
+use crate::mirage::Upstream;
 use crate::recording::{Block, Case, Stored, parse};
 use crate::rules::Rules;
 use crate::world::{Account, Unknown, World, bytecode};
@@ -21,7 +22,7 @@ const MAX_ROUNDS: usize = 256;
 const MAX_READS: usize = 4096;
 
 /// A source of historical state.
-pub(crate) trait Archive: Debug + Send + Sync {
+pub(crate) trait Archive: Upstream {
     /// The `unknown` state as it was just before `case`, which is from `stored`.
     fn supply(&self, stored: &Stored, case: &Case, unknown: &[Unknown]) -> Result<World>;
 
@@ -36,7 +37,7 @@ pub(crate) trait Archive: Debug + Send + Sync {
 #[derive(Debug, Default)]
 pub struct Backfill {
     /// A node that cannot be used matters only to the trials that turn out to need one.
-    archive: Option<Result<Box<dyn Archive>>>,
+    archive: Option<Result<Arc<dyn Archive>>>,
 }
 
 /// A file of fetched state. Users commit these, so a change needs a new [`VERSION`].
@@ -61,6 +62,11 @@ impl Backfill {
     pub(crate) fn recall(&self, case: &mut Case) -> Result<()> {
         case.recorded.pre.fill(&read(&places(case)?)?);
         Ok(())
+    }
+
+    /// The node, as a chain to follow.
+    pub(crate) fn upstream(&self) -> Option<Result<Arc<dyn Upstream>>> {
+        Some(self.archive.clone()?.map(|node| node as _))
     }
 
     pub(crate) fn archive(&self) -> Option<&dyn Archive> {
@@ -122,13 +128,13 @@ impl Backfill {
 }
 
 #[cfg(feature = "node")]
-fn connect(url: &str, rules: &Rules) -> Result<Box<dyn Archive>> {
+fn connect(url: &str, rules: &Rules) -> Result<Arc<dyn Archive>> {
     use crate::node::{Node, Recorder};
-    Ok(Box::new(Recorder::new(Node::new(url)?, rules.clone(), true)))
+    Ok(Arc::new(Recorder::new(Node::new(url)?, rules.clone(), true)))
 }
 
 #[cfg(not(feature = "node"))]
-fn connect(_: &str, _: &Rules) -> Result<Box<dyn Archive>> {
+fn connect(_: &str, _: &Rules) -> Result<Arc<dyn Archive>> {
     Err(Error::Config("this build of shadowtest lacks the `node` feature".into()))
 }
 

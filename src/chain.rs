@@ -1,5 +1,6 @@
 //! A whole block in sequence, each transaction on what the last one left.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use alloy_eips::eip2935::HISTORY_STORAGE_ADDRESS;
@@ -7,6 +8,8 @@ use alloy_eips::eip4788::BEACON_ROOTS_ADDRESS;
 use alloy_eips::eip7002::WITHDRAWAL_REQUEST_PREDEPLOY_ADDRESS;
 use alloy_eips::eip7251::CONSOLIDATION_REQUEST_PREDEPLOY_ADDRESS;
 use alloy_evm::EvmEnv;
+use alloy_evm::block::calc::{base_block_reward_pre_merge, block_reward};
+use alloy_hardforks::EthereumChainHardforks;
 use alloy_primitives::map::{AddressSet, HashSet};
 use alloy_primitives::{Address, Bytes, U256};
 use revm::context::TxEnv;
@@ -15,8 +18,9 @@ use revm::primitives::hardfork::SpecId;
 
 use crate::backfill::{Archive, Backfill};
 use crate::error::Result;
-use crate::exec::{self, Payment, execute};
+use crate::exec::{self, Payment, Run};
 use crate::outcome::{Difference, Outcome, Sides};
+use crate::parallel::{Turn, speculate, threads_for};
 use crate::recording::{Block, Case, Stored};
 use crate::replay::Mismatch;
 use crate::world::{Account, Key, Unknown, World};
@@ -62,12 +66,19 @@ pub enum ChainFault {
 /// Runs a whole recorded block. After a difference it goes on from the chain's state.
 pub fn chain(stored: &Stored, backfill: &Backfill) -> Result<Chained> {
     let (block, env) = (stored.block()?, stored.env()?);
-    let mut cases: Vec<_> =
+    let cases: Vec<_> =
         (0..stored.listed().len()).map(|at| stored.case(at)).collect::<Result<_>>()?;
     let mut chained = Chained::default();
     chained.begin(&block, &env, &cases)?;
-    let outcomes: Vec<_> =
-        cases.iter_mut().map(|case| chained.run(stored, case, backfill)).collect::<Result<_>>()?;
+    let turns: Vec<Turn<'_>> =
+        cases.iter().map(|case| (&case.tx, &case.recorded.pre as _)).collect();
+    let threads = threads_for(cases.iter().map(|case| &case.recorded.outcome));
+    let outcomes: Vec<_> = speculate(&env, &turns, threads, |speculation| {
+        let run = |(at, case)| {
+            chained.run(stored, case, backfill, &|state| speculation.commit(at, state))
+        };
+        cases.iter().enumerate().map(run).collect::<Result<_>>()
+    })?;
     if let Err(cause) = block.check_receipts(cases.iter().map(|case| &case.recorded).zip(&outcomes))
     {
         chained.faults.push(ChainFault::Header(cause));
@@ -100,17 +111,29 @@ impl Chained {
         Ok(())
     }
 
-    fn run(&mut self, stored: &Stored, case: &mut Case, backfill: &Backfill) -> Result<Outcome> {
+    fn run(
+        &mut self,
+        stored: &Stored,
+        case: &Case,
+        backfill: &Backfill,
+        execute: &dyn Fn(&World) -> Result<Run>,
+    ) -> Result<Outcome> {
         let broken = self.discontinuities(&case.recorded.pre);
-        let (run, mismatch) = backfill.complete(stored, case, |case| {
+        let mut check = |case: &Case| {
             self.learn(&case.recorded.pre);
-            let run = execute(&self.after, &case.env, &case.tx);
+            let run = execute(&self.after);
             // An invalid transaction is only a symptom where the state is in doubt.
             let run = if broken.is_empty() { Some(run?) } else { run.ok() };
             let mismatch = run.as_ref().and_then(|run| Mismatch::of(case, run));
             let lacks = mismatch.as_ref().map(Mismatch::lacks).unwrap_or_default();
             Ok(((run, mismatch), lacks))
-        })?;
+        };
+        // Other threads are reading the case, so what it lacks is added to a copy.
+        let mut case = Cow::Borrowed(case);
+        let (run, mismatch) = match check(&case)? {
+            (checked, lacks) if lacks.is_empty() => checked,
+            _ => backfill.complete(stored, case.to_mut(), check)?,
+        };
         let run = run.filter(|_| mismatch.is_none());
 
         for unknown in run.iter().flat_map(|run| &run.unknown) {
@@ -131,9 +154,9 @@ impl Chained {
             }));
         }
         if !broken.is_empty() {
-            self.faults.push(ChainFault::Discontinuity(Box::new(case.clone()), broken));
+            self.faults.push(ChainFault::Discontinuity(Box::new(Case::clone(&case)), broken));
         } else if let Some(mismatch) = mismatch {
-            self.faults.push(ChainFault::Transaction(Box::new(case.clone()), mismatch));
+            self.faults.push(ChainFault::Transaction(Box::new(Case::clone(&case)), mismatch));
         }
         Ok(run.map_or_else(|| recorded.clone(), |run| run.outcome))
     }
@@ -214,9 +237,21 @@ impl Block {
         }
         totals
     }
+
+    /// Its withdrawals and its miner's reward. Who mined its uncles is not recorded.
+    pub(crate) fn paid_outside_transactions(&self) -> BTreeMap<Address, U256> {
+        let (mut paid, header) = (self.withdrawn(), &self.header);
+        if !header.difficulty.is_zero() {
+            let base =
+                base_block_reward_pre_merge(EthereumChainHardforks::mainnet(), header.number);
+            let reward = if self.chain_id == 1 { block_reward(base, self.ommers.len()) } else { 0 };
+            paid.insert(header.beneficiary, U256::from(reward));
+        }
+        paid
+    }
 }
 
-fn system_call(state: &World, env: &EvmEnv, contract: Address, input: Bytes) -> Result<exec::Run> {
+fn system_call(state: &World, env: &EvmEnv, contract: Address, input: Bytes) -> Result<Run> {
     exec::run(
         state,
         env,

@@ -11,6 +11,7 @@ use crate::backfill::Backfill;
 use crate::error::{At, Error, Result};
 use crate::files;
 use crate::fuzz::Effort;
+use crate::mirage::Section;
 use crate::mutant::Kind;
 use crate::port::{PortSpec, PortTable};
 use crate::rules::Rules;
@@ -35,6 +36,8 @@ pub struct Config {
     pub ports: Vec<PortSpec>,
     /// Where to write coverage by line.
     pub lcov: Option<PathBuf>,
+    /// The `[mirage]` section.
+    pub mirage: Section,
     /// Where state outside the recordings comes from.
     pub backfill: Arc<Backfill>,
 }
@@ -82,6 +85,8 @@ struct Manifest {
     chain: Rules,
     #[serde(default)]
     port: BTreeMap<String, PortTable>,
+    #[serde(default)]
+    mirage: Section,
 }
 
 impl Options {
@@ -181,6 +186,7 @@ impl Config {
             lcov: options.lcov.as_ref().map(|path| options.root.join(path)),
             backfill: Arc::new(Backfill::new(options.rpc_url.as_deref(), &manifest.chain)),
             rules: manifest.chain,
+            mirage: manifest.mirage,
         }
     }
 }

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use revm::context::result::InvalidTransaction;
+
 /// The result of anything that can be kept from running.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -36,7 +38,7 @@ pub enum Error {
     Node(String),
     /// The EVM refused the transaction before running it.
     #[error("the transaction is invalid on this state: {0}")]
-    Rejected(String),
+    Rejected(InvalidTransaction),
 }
 
 impl Error {

@@ -34,7 +34,9 @@ pub mod mutant;
 #[cfg(feature = "node")]
 pub mod node;
 mod outcome;
+mod parallel;
 pub mod port;
+mod reads;
 pub mod recording;
 mod replay;
 pub mod report;
@@ -44,9 +46,10 @@ pub mod serve;
 pub mod shadow;
 mod world;
 
+pub use alloy_evm::EvmEnv;
 pub use {alloy_primitives as primitives, proptest, revm};
 
-pub use self::abi::Abi;
+pub use self::abi::{Abi, calldata};
 pub use self::backfill::Backfill;
 pub use self::chain::{ChainFault, Chained, chain};
 pub use self::config::{Config, MANIFEST, Options};
@@ -56,6 +59,7 @@ pub use self::exam::{Check, Exam, Verdict};
 pub use self::exec::{Allowance, Call, CallKind, Run, execute};
 pub use self::files::{write as write_file, write_new as write_new_file};
 pub use self::outcome::{Difference, Outcome, Sides};
+pub use self::parallel::execute_block;
 pub use self::replay::{Mismatch, replay, verify_block, verify_transaction};
 pub use self::rules::Rules;
 pub use self::world::{Account, Field, Key, State, Unknown, World, bytecode};

@@ -5,7 +5,9 @@ use std::hash::{BuildHasher, Hash};
 
 use alloy_primitives::map::{AddressMap, B256Map, HashMap};
 use alloy_primitives::{Address, B256, Bytes, KECCAK256_EMPTY, U256};
+use quick_cache::Weighter;
 use revm::bytecode::Bytecode;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::outcome::Outcome;
@@ -26,7 +28,7 @@ pub struct World {
 }
 
 /// An account without its storage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
     /// In wei.
     pub balance: U256,
@@ -37,7 +39,7 @@ pub struct Account {
 }
 
 /// One word of an account. A code is stood for by its hash.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Field {
     /// One if the contract was deleted with all its storage.
     Destroyed,
@@ -77,7 +79,19 @@ pub trait State {
     fn slot(&self, address: Address, slot: U256) -> Result<Option<U256>>;
     /// The hash of an earlier block.
     fn block_hash(&self, number: u64) -> Result<Option<B256>>;
+
+    /// One word of an account or of its storage.
+    fn value(&self, (address, field): Key) -> Result<Option<U256>> {
+        match field {
+            Field::Slot(slot) => self.slot(address, slot),
+            _ => Ok(self.account(address)?.and_then(|account| account.word(field))),
+        }
+    }
 }
+
+/// Weighs the codes in a cache.
+#[derive(Clone, Debug)]
+pub(crate) struct ByLength;
 
 impl World {
     /// An account, if it or at least its code is known.
@@ -239,6 +253,23 @@ impl fmt::Display for Unknown {
             Self::Code(hash) => write!(f, "the code with hash {hash}"),
             Self::Slot(address, slot) => write!(f, "slot {slot:#x} of {address:#x}"),
             Self::BlockHash(number) => write!(f, "the hash of block {number}"),
+        }
+    }
+}
+
+impl Weighter<B256, Bytecode> for ByLength {
+    fn weight(&self, _: &B256, code: &Bytecode) -> u64 {
+        code.len() as u64 + 256
+    }
+}
+
+impl Unknown {
+    /// What a state lacks if it does not have this word.
+    pub(crate) fn of((address, field): Key) -> Self {
+        if let Field::Slot(slot) = field {
+            Self::Slot(address, slot)
+        } else {
+            Self::Account(address)
         }
     }
 }

@@ -15,12 +15,15 @@ mod rerun;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 
 pub use libtest_mimic::Arguments;
 use libtest_mimic::FormatSetting;
 pub use shadowtest;
 use shadowtest::fuzz::Extension;
+use shadowtest::mirage::Agent;
+use shadowtest::report::count;
 use shadowtest::{Config, Error, Options};
 
 use self::plan::Plan;
@@ -84,14 +87,32 @@ impl Harness {
         self.run_with(&Arguments::from_args())
     }
 
+    /// Runs `agent` on a fork in place of the other checks. Each of its invariants is a trial.
+    pub fn run_agent(self, agent: Agent) -> ExitCode {
+        let config = match self.options.and_then(|options| Config::load_without_ports(&options)) {
+            Ok(config) => config,
+            Err(error) => return refuse(&error),
+        };
+        let names: Vec<_> = agent.invariants().map(|name| format!("mirage::{name}")).collect();
+        if names.is_empty() {
+            return refuse(&Error::Config(
+                "nothing was checked: the agent has no invariant".into(),
+            ));
+        }
+        let (verdicts, rerun) =
+            (Arc::new(LazyLock::new(move || agent.run(&config))), self.rerun.into());
+        let trials = names.into_iter().enumerate().map(|(at, name)| {
+            let verdicts = verdicts.clone();
+            plan::trial(name, vec![Box::new(move || verdicts[at].clone())], &rerun)
+        });
+        libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
+    }
+
     /// Runs the trials that `arguments` select.
     pub fn run_with(self, arguments: &Arguments) -> ExitCode {
         let config = match self.config() {
             Ok(config) => config,
-            Err(error) => {
-                eprintln!("error: {error}");
-                return ExitCode::from(2);
-            }
+            Err(error) => return refuse(&error),
         };
         let mut arguments = arguments.clone();
         arguments.filter = arguments.filter.map(plan::normalise);
@@ -106,12 +127,13 @@ impl Harness {
             arguments.test_threads = Some(1);
         }
         let conclusion = libtest_mimic::run(&arguments, plan.trials);
-        for summary in plan
-            .ports
-            .iter()
-            .map(|port| port.summary_text(arguments.nocapture || arguments.show_output))
-            .filter(|text| !text.is_empty())
-        {
+        let verbose = arguments.nocapture || arguments.show_output;
+        let empty =
+            Some(plan.read_as_empty.load(Relaxed)).filter(|reads| *reads > 0).map(|reads| {
+                format!("mirage: {} reads outside the recordings were taken as empty", count(reads))
+            });
+        let summaries = plan.ports.iter().map(|port| port.summary_text(verbose));
+        for summary in empty.into_iter().chain(summaries).filter(|text| !text.is_empty()) {
             match arguments.format {
                 Some(FormatSetting::Json) => eprintln!("{summary}"),
                 _ => println!("{summary}"),
@@ -119,4 +141,9 @@ impl Harness {
         }
         conclusion.exit_code()
     }
+}
+
+fn refuse(error: &Error) -> ExitCode {
+    eprintln!("error: {error}");
+    ExitCode::from(2)
 }

@@ -4,9 +4,12 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use shadowtest::fuzz::Extension;
+use shadowtest::mirage::Invariant;
 use shadowtest::recording::{Focus, Library};
 use shadowtest::{Config, verify_block, verify_transaction};
 
@@ -22,6 +25,8 @@ pub(crate) type Work = Box<dyn FnOnce() -> Result<(), String> + Send>;
 pub(crate) struct Plan {
     pub(crate) trials: Vec<Trial>,
     pub(crate) ports: Vec<Arc<PortTrials>>,
+    /// The reads outside the recordings that `mirage::` trials have taken as empty.
+    pub(crate) read_as_empty: Arc<AtomicUsize>,
 }
 
 /// Checks by name. Recordings of the same transaction share a name, and so a trial.
@@ -38,35 +43,36 @@ impl Plan {
         arguments: &Arguments,
         rerun: Arc<Rerun>,
     ) -> Self {
+        let read_as_empty = Arc::default();
         let has_code = config.ports.iter().any(|port| port.fuzz.has_deployed_code());
         if config.fixtures.is_empty() && config.fixtures_optional && !has_code {
             let trials = config.ports.iter().map(|port| without_recordings(&port.name, arguments));
-            return Self { trials: trials.collect(), ports: Vec::new() };
+            return Self { trials: trials.collect(), ports: Vec::new(), read_as_empty };
         }
         let exact = arguments.filter.as_deref().filter(|_| arguments.exact);
         let focus = exact.map_or(Focus::All, focus_of);
-        let (mut checks, mut ports) = gather(config, extensions, arguments, &focus);
+        let (mut checks, mut ports) = gather(config, extensions, arguments, &focus, &read_as_empty);
         if focus != Focus::All && !exact.is_some_and(|name| checks.positions.contains_key(name)) {
-            (checks, ports) = gather(config, extensions, arguments, &Focus::All);
+            (checks, ports) = gather(config, extensions, arguments, &Focus::All, &read_as_empty);
         }
-        let trials = checks.named.into_iter().map(|(name, checks)| {
-            let (rerun, trial) = (rerun.clone(), name.clone());
-            Trial::test(name, move || {
-                let reports: Vec<_> =
-                    checks.into_iter().filter_map(|check| check().err()).collect();
-                if reports.is_empty() {
-                    return Ok(());
-                }
-                Err(format!("{}\n\nTo run it again:\n  {}", reports.join("\n\n"), rerun.of(&trial))
-                    .into())
-            })
-        });
-        let mut trials: Vec<_> = trials.collect();
+        let mut trials: Vec<_> =
+            checks.named.into_iter().map(|(name, checks)| trial(name, checks, &rerun)).collect();
         if exact.is_some() {
             trials.retain(|trial| !arguments.is_filtered_out(trial));
         }
-        Self { trials, ports }
+        Self { trials, ports, read_as_empty }
     }
+}
+
+pub(crate) fn trial(name: String, checks: Vec<Work>, rerun: &Arc<Rerun>) -> Trial {
+    let (rerun, trial) = (rerun.clone(), name.clone());
+    Trial::test(name, move || {
+        let reports: Vec<_> = checks.into_iter().filter_map(|check| check().err()).collect();
+        if reports.is_empty() {
+            return Ok(());
+        }
+        Err(format!("{}\n\nTo run it again:\n  {}", reports.join("\n\n"), rerun.of(&trial)).into())
+    })
 }
 
 fn gather(
@@ -74,6 +80,7 @@ fn gather(
     extensions: &[(String, Extension)],
     arguments: &Arguments,
     focus: &Focus,
+    read_as_empty: &Arc<AtomicUsize>,
 ) -> (Checks, Vec<Arc<PortTrials>>) {
     let library = Arc::new(Library::open(&config.fixtures, &config.rules, focus));
     let exact = arguments.filter.as_deref().filter(|_| arguments.exact);
@@ -128,6 +135,19 @@ fn gather(
             Box::new(move || Err(format!("nothing was checked: {cause}"))),
         );
     }
+    let asked_for = arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("mirage"));
+    if asked_for || (config.mirage.trials && library.recordings.iter().any(|it| it.is_whole())) {
+        for invariant in Invariant::all(&library) {
+            let empty = read_as_empty.clone();
+            let name = format!("mirage::{invariant}");
+            checks.add(
+                name,
+                Box::new(move || {
+                    invariant.check().map(|reads| _ = empty.fetch_add(reads, Relaxed))
+                }),
+            );
+        }
+    }
     (checks, ports)
 }
 
@@ -145,7 +165,10 @@ fn focus_of(name: &str) -> Focus {
     let parts: Vec<_> = name.split("::").collect();
     match parts[..] {
         ["replay", file] => Focus::File(file.rsplit('/').next().unwrap_or(file).into()),
-        ["chain", block] | ["replay", block, _, _] | ["shadow" | "fuzz_block", _, block, _, _] => {
+        ["chain", block]
+        | ["mirage", _, block]
+        | ["replay", block, _, _]
+        | ["shadow" | "fuzz_block", _, block, _, _] => {
             block.parse().map_or(Focus::All, Focus::Block)
         }
         _ => Focus::All,

@@ -45,6 +45,9 @@ impl<'a> Handler for Runner<'a> {
         evm: &mut Evm<'a>,
         gas: &mut GasTracker,
     ) -> Result<Option<FrameInit>, Fault> {
+        if self.payment == Payment::OnlyChecked {
+            return Ok(None);
+        }
         let mut plain = MainnetHandler::<Evm<'a>, Fault, EthFrame>::default();
         let Payment::Free(sender) = self.payment else { return plain.first_frame_input(evm, gas) };
         self.load_accounts(evm)?;
@@ -89,7 +92,7 @@ impl<'a> Handler for Runner<'a> {
     }
 
     fn reward_beneficiary(&self, evm: &mut Evm<'a>, result: &mut FrameResult) -> Result<(), Fault> {
-        if self.payment == Payment::Unrewarded {
+        if matches!(self.payment, Payment::Unrewarded | Payment::OnlyChecked) {
             return Ok(());
         }
         Ok(post_execution::reward_beneficiary(&mut evm.ctx, &self.payable(result.gas()))?)

@@ -2,6 +2,7 @@
 //! generic, so that it is optimised with this crate whatever profile the caller has.
 
 mod db;
+mod fees;
 mod handler;
 mod hooks;
 mod observer;
@@ -11,7 +12,7 @@ use std::cell::RefCell;
 
 use alloy_evm::EvmEnv;
 use alloy_primitives::{Address, Bytes};
-use revm::context::result::{EVMError, ExecutionResult};
+use revm::context::result::{EVMError, ExecutionResult, InvalidTransaction};
 use revm::context::{
     BlockEnv, CfgEnv, Context, FrameStack, Journal, JournalEntry, JournalInner, LocalContext, TxEnv,
 };
@@ -21,6 +22,7 @@ use revm::primitives::hardfork::SpecId;
 use revm::state::{AccountInfo, EvmState};
 
 use self::db::Db;
+pub(crate) use self::fees::{fees, run_unrewarded};
 use self::handler::Runner;
 use self::observer::Watch;
 pub use self::observer::{Allowance, Call, CallKind};
@@ -31,7 +33,7 @@ use crate::outcome::Outcome;
 use crate::world::{Account, Field, State, Unknown};
 
 /// One execution of a transaction.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Run {
     /// Its effects.
     pub outcome: Outcome,
@@ -59,6 +61,8 @@ pub(crate) enum Payment {
     AsFor(u64),
     /// As on the chain, but the coinbase gets nothing, and so is read only if the code reads it.
     Unrewarded,
+    /// Not at all, and no code runs. The run only tells whether the transaction is valid.
+    OnlyChecked,
     /// Not at all, like a system call. No nonce moves, and the call comes from this account, which
     /// may be a contract; the transaction's own sender is only its origin.
     Free(Address),
@@ -123,7 +127,8 @@ pub(crate) fn run<'a>(
     }));
     run.map_err(|error| match error {
         EVMError::Database(error) => error,
-        other => Error::Rejected(other.to_string()),
+        EVMError::Transaction(invalid) => Error::Rejected(invalid),
+        other => Error::Rejected(InvalidTransaction::Str(other.to_string().into())),
     })
 }
 

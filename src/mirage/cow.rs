@@ -2,26 +2,31 @@
 
 use std::sync::Arc;
 
-use alloy_primitives::{Address, B256, U256};
+use alloy_evm::EvmEnv;
+use alloy_primitives::{Address, B256, Bytes, U256};
+use rayon::prelude::*;
 use revm::bytecode::Bytecode;
+use revm::context::TxEnv;
 
 use super::dirty::{DirtyStore, Over, layered_state};
 use crate::error::Result;
-use crate::outcome::Outcome;
-use crate::world::{Account, Key, State};
+use crate::exec::{Run, execute};
+use crate::world::{Account, Field, Key, State, bytecode};
+
+type Baseline = dyn State + Send + Sync;
 
 /// Writes over a baseline that never changes. A clone is a branch or a snapshot, and assigning one
-/// back reverts to it. Branches can run on different threads.
+/// back reverts to it.
 #[derive(Clone)]
 #[expect(missing_debug_implementations, reason = "a baseline is any state")]
 pub struct CowState {
-    baseline: Arc<dyn State + Send + Sync>,
+    baseline: Arc<Baseline>,
     overlay: DirtyStore,
 }
 
 impl CowState {
     /// With no writes yet.
-    pub fn new(baseline: Arc<dyn State + Send + Sync>) -> Self {
+    pub fn new(baseline: Arc<Baseline>) -> Self {
         Self { baseline, overlay: DirtyStore::default() }
     }
 
@@ -30,20 +35,40 @@ impl CowState {
         &self.overlay
     }
 
-    /// Sets one word.
+    /// Sets a balance, a nonce or a slot.
     pub fn set(&mut self, key: Key, value: U256) -> Result<()> {
-        self.overlay.set(key, value, &*self.baseline)
+        self.overlay.set(key, value, &[], &*self.baseline)
     }
 
-    /// Makes the changes of a transaction, or none if a read fails.
-    pub fn apply(&mut self, outcome: &Outcome) -> Result<()> {
-        let mut overlay = self.overlay.clone();
-        overlay.apply(outcome, &*self.baseline)?;
+    /// Sets an account's code.
+    pub fn set_code(&mut self, address: Address, code: Bytes) -> Result<()> {
+        let code = bytecode(code);
+        self.overlay.set((address, Field::Code), code.hash_slow().into(), &[code], &*self.baseline)
+    }
+
+    /// Makes all slots of a contract zero.
+    pub fn clear_storage(&mut self, address: Address) {
+        self.overlay.clear_storage(address);
+    }
+
+    /// Runs a transaction and makes its changes, or none if it is invalid or a read fails.
+    pub fn transact(&mut self, env: &EvmEnv, tx: &TxEnv) -> Result<Run> {
+        let (run, mut overlay) = (execute(self, env, tx)?, self.overlay.clone());
+        overlay.apply(&run.outcome, &*self.baseline)?;
         self.overlay = overlay;
-        Ok(())
+        Ok(run)
     }
 
-    fn layers(&self) -> Over<'_> {
+    /// Plays each of `scenarios` on a branch of its own, in parallel. The results keep their order.
+    pub fn what_if<S: Sync, T: Send>(
+        &self,
+        scenarios: &[S],
+        play: impl Fn(&mut Self, &S) -> T + Sync,
+    ) -> Vec<T> {
+        scenarios.par_iter().map(|scenario| play(&mut self.clone(), scenario)).collect()
+    }
+
+    fn layers(&self) -> Over<'_, Baseline> {
         Over(&self.overlay, &*self.baseline)
     }
 }

@@ -1,222 +1,288 @@
 //! Keeping up with upstream, block by block and across its reorganisations.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use alloy_primitives::{Address, Bytes, U256};
-use revm::bytecode::Bytecode;
-use revm::context::TxEnv;
+use alloy_consensus::Header;
+use alloy_eips::eip1559::BaseFeeParams;
+use alloy_evm::EvmEnv;
+use alloy_primitives::{U256, keccak256};
+use imbl::OrdMap;
 
-use super::block::Passage;
-use super::hybrid::Pinned;
-use super::{CowState, DirtyStore, Followed, HybridDB, Pin, Upstream};
+use super::action::{Action, Actions};
+use super::arrival::Arrival;
+use super::midway::Midway;
+use super::passage::Passage;
+use super::{CowState, Followed, HybridDB, Mode, Real, Settings, Upstream, WatchList};
 use crate::error::{Error, Result};
-use crate::rules::Rules;
-use crate::world::{Field, Key, State, Unknown, bytecode};
+use crate::recording::Block;
 
-/// The deepest reorganisation that can be followed. Mainnet finalises within two epochs.
-const MAX_UNDONE: usize = 128;
+/// How many blocks back the fork keeps its state, and so the deepest reorganisation that it can
+/// follow. Mainnet finalises within two epochs.
+pub(super) const RECENT_BLOCKS: usize = 128;
 
-/// Which real transactions are run on local state.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Mode {
-    /// Those that meet a local difference. The rest keep their real outcome.
-    #[default]
-    Exact,
-    /// Every one. This is the reference, which `Exact` must equal.
-    All,
-}
-
-/// How a fork follows.
+/// A fork that follows upstream. A clone is a snapshot, and shares all that the two have in common.
 #[derive(Clone, Debug)]
-pub struct Settings {
-    /// Which real transactions are run.
-    pub mode: Mode,
-    /// The chain id of local transactions.
-    pub chain_id: u64,
-    /// Whether state that upstream does not have reads as empty. Otherwise it is an error.
-    pub unknown_is_empty: bool,
-    /// How many accounts, and how many slots, are cached.
-    pub cache: usize,
-    /// Upstream's forks.
-    pub rules: Rules,
-}
-
-/// A fork that follows upstream.
-#[derive(Debug)]
 pub struct Follower {
-    state: HybridDB,
-    settings: Settings,
-    /// The differences as the last block left them.
-    settled: DirtyStore,
-    /// What has been done since, or was in blocks that have been undone.
-    actions: Vec<Action>,
-    pending: Vec<Action>,
-    past: VecDeque<Checkpoint>,
-    undone: usize,
+    pub(super) now: Position,
+    pub(super) settings: Arc<Settings>,
+    /// The block that it forked from.
+    pub(super) start: u64,
+    pub(super) detached: bool,
+    pub(super) watch: WatchList,
+    /// What is to be done at the top of the next block.
+    pub(super) queue: Actions,
+    /// Where it stood after each recent block before the head.
+    pub(super) past: OrdMap<u64, Arc<Checkpoint>>,
 }
 
+/// Where a fork stands after a block.
 #[derive(Clone, Debug)]
-enum Action {
-    Set(Key, U256, Option<Bytecode>),
-    Send(Box<TxEnv>),
+pub(super) struct Position {
+    pub(super) head: Arc<Block>,
+    /// The last block from upstream, which is the head until the fork mines its own.
+    pub(super) forked: Arc<Block>,
+    pub(super) state: HybridDB,
+    /// What has been set since the head, all of which `state` has.
+    pub(super) sets: Actions,
 }
 
-/// How things stood before a block, and what was done at its top.
+/// A position, and what was done at the top of the block after it.
 #[derive(Debug)]
-struct Checkpoint {
-    pin: Pin,
-    dirty: DirtyStore,
-    actions: Vec<Action>,
+pub(super) struct Checkpoint {
+    pub(super) position: Position,
+    pub(super) done: Vec<Action>,
 }
 
 impl Follower {
     /// A fork of upstream as it is after the block `start`.
     pub fn new(upstream: Arc<dyn Upstream>, start: u64, settings: Settings) -> Result<Self> {
-        let hash = upstream.hash(start)?;
-        let hash = hash.ok_or_else(|| Error::Config(format!("upstream has no block {start}")))?;
-        let pinned = Pinned::new(upstream, Pin::new(start, hash), settings.cache);
-        let (dirty, settled, actions, pending, past, undone) = Default::default();
+        let head = Arc::new(header(&*upstream, start)?);
+        let state = HybridDB::historical(upstream, head.pin(), &settings);
         Ok(Self {
-            state: HybridDB { dirty, pinned },
-            settings,
-            settled,
-            actions,
-            pending,
-            past,
-            undone,
+            now: Position { forked: head.clone(), head, state, sets: Actions::default() },
+            start,
+            detached: settings.mode == Mode::None,
+            settings: settings.into(),
+            watch: WatchList::default(),
+            queue: Actions::default(),
+            past: OrdMap::new(),
         })
     }
 
-    /// The state after the last block, with what has been set since.
+    /// A fork from `offset` blocks before upstream's head.
+    pub fn near_head(upstream: Arc<dyn Upstream>, offset: u64, settings: Settings) -> Result<Self> {
+        let start = upstream.head()?.saturating_sub(offset);
+        Self::new(upstream, start, settings)
+    }
+
+    /// Its newest block.
+    pub fn head(&self) -> &Block {
+        &self.now.head
+    }
+
+    /// The state after that block, with what has been set since.
     pub fn state(&self) -> &HybridDB {
-        &self.state
+        &self.now.state
     }
 
     /// A branch of that state, which stays at its block.
     pub fn branch(&self) -> CowState {
-        CowState::new(Arc::new(self.state.clone()))
+        CowState::new(Arc::new(self.state().clone()))
     }
 
-    /// Sets a balance, a nonce or a slot, at once.
-    pub fn set(&mut self, key: Key, value: U256) -> Result<()> {
-        match key.1 {
-            Field::Code => Err(Error::Config("code is set with `set_code`".into())),
-            _ => self.act(key, value, None),
-        }
+    /// The rules of that block, under the local chain id.
+    pub fn env(&self) -> Result<EvmEnv> {
+        self.now.env_of(self.head(), &self.settings)
     }
 
-    /// Sets an account's code, at once.
-    pub fn set_code(&mut self, address: Address, code: Bytes) -> Result<()> {
-        let code = bytecode(code);
-        self.act((address, Field::Code), code.hash_slow().into(), Some(code))
+    /// The chain that it follows.
+    pub fn upstream(&self) -> &dyn Upstream {
+        &*self.now.state.pinned.upstream
     }
 
-    /// Queues a transaction for the top of the next block. Nothing is sent upstream.
-    pub fn send(&mut self, tx: TxEnv) {
-        self.pending
-            .push(Action::Send(Box::new(TxEnv { chain_id: Some(self.settings.chain_id), ..tx })));
+    /// The contracts that local changes have reached.
+    pub fn watch_list(&self) -> &WatchList {
+        &self.watch
     }
 
     /// Follows the next block, if upstream has one. After an error, the same block is next.
     pub fn step(&mut self) -> Result<Option<Followed>> {
-        let upstream = self.state.pinned.upstream.clone();
-        let recording = loop {
-            let (pin, head) = (self.state.pin(), upstream.head()?);
-            if head > pin.number {
-                let next = upstream.block(pin.number + 1)?;
-                if next.block.header.parent_hash == pin.hash {
-                    break next;
-                }
-            } else if head < pin.number || upstream.hash(head)? == Some(pin.hash) {
+        self.fetch(self.upstream().head()?)?.map(|arrival| self.follow(arrival)).transpose()
+    }
+
+    /// The first block that it has not followed of upstream's chain, which ends at `head`.
+    pub fn fetch(&self, head: u64) -> Result<Option<Arrival>> {
+        let pinned = &self.now.state.pinned;
+        if self.detached || head < self.start {
+            return Ok(None);
+        }
+        if head > pinned.pin.number {
+            let arrival = Arrival::fetch(pinned, &self.settings)?;
+            if arrival.block.header.parent_hash == pinned.pin.hash {
+                return Ok(Some(arrival));
+            }
+        }
+        let earlier = self.past.values().rev().map(|checkpoint| &checkpoint.position);
+        let positions = [&self.now].into_iter().chain(earlier);
+        for position in positions.filter(|position| position.head.header.number <= head) {
+            let (pinned, number) = (&position.state.pinned, position.head.header.number);
+            let theirs = header(self.upstream(), number)?;
+            let replaced = theirs.hash != position.head.hash;
+            if replaced && number > self.start {
+                continue;
+            }
+            // A node that has merely fallen behind is waited for.
+            if number == head {
                 return Ok(None);
             }
-            self.undo()?;
-        };
-
-        let actions = [&self.actions[..], &self.pending].concat();
-        let mut passage = Passage::new(
-            self.settled.clone(),
-            &self.state.pinned,
-            &recording.block,
-            &self.settings,
-        )?;
-        for action in &actions {
-            match action {
-                Action::Send(tx) => passage.local(tx)?,
-                Action::Set(..) => action.set(&mut passage.dirty, &passage.upstream)?,
+            let mut pinned = pinned.clone();
+            if replaced {
+                pinned = pinned.at(theirs.pin());
             }
+            let arrival = Arrival::fetch(&pinned, &self.settings)?;
+            return Ok(Some(Arrival { new_start: replaced.then_some(theirs), ..arrival }));
         }
-        recording.transactions.iter().try_for_each(|real| passage.real(real))?;
-        let (dirty, followed) = passage.finish();
-
-        let before = std::mem::replace(&mut self.settled, dirty.clone());
-        self.past.push_back(Checkpoint { pin: self.state.pin(), dirty: before, actions });
-        self.past.drain(..self.past.len().saturating_sub(MAX_UNDONE));
-        (self.actions, self.pending, self.state.dirty) = (Vec::new(), Vec::new(), dirty);
-        self.state.pinned.advance(&recording);
-        Ok(Some(Followed { undone: std::mem::take(&mut self.undone), ..followed }))
+        Err(Error::Node(format!(
+            "upstream has none of the fork's last {RECENT_BLOCKS} blocks: it has reorganised too \
+             deeply, has fallen far behind, or is another chain"
+        )))
     }
 
-    fn act(
-        &mut self,
-        key @ (address, field): Key,
-        value: U256,
-        code: Option<Bytecode>,
-    ) -> Result<()> {
-        if !matches!(field, Field::Slot(_)) && self.state.account(address)?.is_none() {
-            self.settings.allow(Unknown::Account(address))?;
+    /// Follows a block, after undoing those that it replaces. An error changes nothing.
+    pub fn follow(&mut self, mut arrival: Arrival) -> Result<Followed> {
+        let mut next = self.clone();
+        let undone = next.undo_to(arrival.block.header.number - 1);
+        if let Some(start) = arrival.new_start.take() {
+            next.restart_from(start);
         }
-        let action = Action::Set(key, value, code);
-        action.set(&mut self.state.dirty, &self.state.pinned)?;
-        self.actions.push(action);
-        Ok(())
+        if next.detached || next.head().hash != arrival.block.header.parent_hash {
+            return Err(Error::Node("upstream reorganised while a block was fetched".into()));
+        }
+
+        let (before, settings, env) =
+            (next.now.clone(), next.settings.clone(), arrival.env.clone());
+        let mut passage = before.passage(&arrival.block, &env, &next.watch, &settings);
+        let done = passage.local(&mut next.queue)?;
+        let fates = passage.real(&mut arrival.transactions)?;
+        let Passage {
+            mut dirty, upstream: Midway { seen, destroyed, .. }, watch, followed, ..
+        } = passage;
+        let Arrival { block, transactions, .. } = arrival;
+        for (address, amount) in block.paid_outside_transactions() {
+            dirty.credit(address, amount);
+        }
+        let mut pinned = before.state.pinned.clone();
+        match followed.approximate {
+            true => pinned.pass(&block, settings.cache_lifetime),
+            false => pinned.refresh(&block, seen, !destroyed.is_empty()),
+        }
+
+        let block = Arc::new(block);
+        (next.now.forked, next.watch) = (block.clone(), watch);
+        next.advance(
+            Checkpoint { position: before, done },
+            block.clone(),
+            HybridDB { dirty, pinned },
+        );
+        *self = next;
+        let real = transactions.into_iter().zip(fates).map(|(it, fate)| Real { tx: it.real, fate });
+        Ok(Followed { block, real: real.collect(), undone, ..followed })
     }
 
-    /// Takes back the last block. What was done locally goes to the top of the next.
-    fn undo(&mut self) -> Result<()> {
-        let Checkpoint { pin, dirty, actions } = self.past.pop_back().ok_or_else(|| {
-            Error::Node(format!(
-                "a reorganisation has replaced block {}, and the fork cannot go back before it",
-                self.state.pin().number
-            ))
-        })?;
-        self.state.pinned.jump(pin);
-        (self.state.dirty, self.settled) = (dirty.clone(), dirty);
-        self.actions.splice(..0, actions);
-        self.undone += 1;
-        Ok(())
+    /// Stops following for good, so that it can mine blocks of its own.
+    pub fn detach(&mut self) {
+        self.detached = true;
+    }
+
+    /// The block that [`Self::mine`] is given by default, `seconds` after the head.
+    pub fn next_block(&self, seconds: u64) -> Block {
+        let (head, empty) = (self.head(), self.head().emptied());
+        let header = Header {
+            number: head.header.number + 1,
+            parent_hash: head.hash,
+            timestamp: head.header.timestamp.saturating_add(seconds),
+            base_fee_per_gas: head.header.next_block_base_fee(BaseFeeParams::ethereum()),
+            mix_hash: keccak256(head.hash),
+            ..empty.header
+        };
+        Block { header, ..empty }
+    }
+
+    /// Detaches, and mines a block with the pending transactions. An error changes nothing.
+    pub fn mine(&mut self, mut block: Block) -> Result<Followed> {
+        let (before, mut queue) = (self.now.clone(), self.queue.clone());
+        let env = before.env_of(&block, &self.settings)?;
+        let mut passage = before.passage(&before.forked, &env, &self.watch, &self.settings);
+        let done = passage.local(&mut queue)?;
+        let Passage { mut dirty, watch, followed, .. } = passage;
+        block.seal(followed.local.iter().map(|(tx, _)| tx));
+        dirty.add_block(block.header.number, block.hash);
+
+        let (block, pinned) = (Arc::new(block), before.state.pinned.clone());
+        (self.detached, self.queue, self.watch) = (true, queue, watch);
+        self.advance(
+            Checkpoint { position: before, done },
+            block.clone(),
+            HybridDB { dirty, pinned },
+        );
+        Ok(Followed { block, ..followed })
+    }
+
+    fn advance(&mut self, checkpoint: Checkpoint, head: Arc<Block>, state: HybridDB) {
+        self.past.insert(checkpoint.position.head.header.number, checkpoint.into());
+        self.past.remove(&head.header.number.wrapping_sub(RECENT_BLOCKS as u64 + 1));
+        (self.now.head, self.now.state, self.now.sets) = (head, state, Actions::default());
+    }
+
+    /// Takes back the blocks after `number`. What was done in them goes to the top of the next.
+    fn undo_to(&mut self, number: u64) -> usize {
+        let undone: Vec<_> = self.past.range(number..).map(|entry| entry.1.clone()).collect();
+        for checkpoint in undone.iter().rev() {
+            let later = self.now.sets.0.values().chain(self.queue.0.values());
+            self.queue = checkpoint.done.iter().chain(later).collect();
+            self.now = checkpoint.position.clone();
+            self.past.remove(&self.now.head.header.number);
+        }
+        undone.len()
+    }
+
+    /// Before its first block a fork has only what was set, which can be set on any other.
+    fn restart_from(&mut self, start: Block) {
+        self.queue = self.now.sets.0.values().chain(self.queue.0.values()).collect();
+        let (pinned, head) = (self.now.state.pinned.at(start.pin()), Arc::new(start));
+        let state = HybridDB { dirty: Default::default(), pinned };
+        self.now = Position { forked: head.clone(), head, state, sets: Actions::default() };
     }
 }
 
-impl Action {
-    fn set(&self, dirty: &mut DirtyStore, below: &dyn State) -> Result<()> {
-        let Self::Set(key, value, code) = self else { return Ok(()) };
-        code.iter().for_each(|code| dirty.add_code(code.clone()));
-        dirty.set(*key, *value, below)
+impl Position {
+    /// A local block keeps the rules of the last real one, however far its time has been moved.
+    pub(super) fn env_of(&self, block: &Block, settings: &Settings) -> Result<EvmEnv> {
+        let (mut env, header) = (settings.rules.env(&self.forked)?, &block.header);
+        settings.localise(&mut env);
+        let at = &mut env.block_env;
+        (at.number, at.timestamp) = (U256::from(header.number), U256::from(header.timestamp));
+        (at.beneficiary, at.gas_limit) = (header.beneficiary, header.gas_limit);
+        at.basefee = header.base_fee_per_gas.unwrap_or_default();
+        at.prevrandao = at.prevrandao.map(|_| header.mix_hash);
+        Ok(env)
+    }
+
+    /// The start of a block after this position, in which upstream's state is that of `real`.
+    pub(super) fn passage<'a>(
+        &'a self,
+        real: &Block,
+        env: &'a EvmEnv,
+        watch: &WatchList,
+        settings: &'a Settings,
+    ) -> Passage<'a> {
+        let mut upstream = Midway::new(&self.state.pinned, real.pin());
+        upstream.seen.block_hashes.extend(&real.block_hashes);
+        let (dirty, watch) = (self.state.dirty.clone(), watch.clone());
+        Passage { dirty, upstream, watch, followed: Followed::default(), settings, env }
     }
 }
 
-impl Settings {
-    pub(super) fn allow(&self, unknown: Unknown) -> Result<()> {
-        match self.unknown_is_empty {
-            true => Ok(()),
-            false => Err(Error::Config(format!(
-                "upstream does not have {unknown}; follow a node, or set `unknown_is_empty`"
-            ))),
-        }
-    }
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        // Not anvil's id either, since anvil can be upstream.
-        Self {
-            mode: Mode::Exact,
-            chain_id: 7_357_001,
-            unknown_is_empty: false,
-            cache: 1 << 16,
-            rules: Rules::default(),
-        }
-    }
+fn header(upstream: &dyn Upstream, number: u64) -> Result<Block> {
+    upstream.header(number)?.ok_or_else(|| Error::Config(format!("upstream has no block {number}")))
 }

@@ -4,33 +4,56 @@
 //! ```no_run
 //! use std::sync::Arc;
 //!
-//! use shadowtest::mirage::{Follower, Recordings, Settings};
-//! use shadowtest::primitives::{Address, U256};
+//! use shadowtest::mirage::{Follower, Recordings, Settings, Tx};
+//! use shadowtest::primitives::{Address, U256, address};
 //! use shadowtest::recording::{Focus, Library};
-//! use shadowtest::Field;
 //!
 //! let library = Library::open(&["fixtures".into()], &Default::default(), &Focus::All);
 //! let upstream = Recordings::new(&library.recordings)?;
-//! let start = upstream.start();
-//! let settings = Settings { unknown_is_empty: true, ..Settings::default() };
-//! let mut fork = Follower::new(Arc::new(upstream), start, settings)?;
-//! fork.set((Address::repeat_byte(1), Field::Balance), U256::from(10))?;
+//! let mut fork = Follower::new(Arc::new(upstream), 6, Settings::default())?;
+//!
+//! let (me, vault) = (Address::repeat_byte(1), address!("5FbDB2315678afecb367f032d93F642f64180aa3"));
+//! fork.fund(me, U256::from(u128::MAX))?;
+//! fork.send(&Tx::call(me, vault, "deposit()", &[])?.paying(U256::from(u64::MAX)))?;
 //! while let Some(block) = fork.step()? {
-//!     println!("{}: {} diverge", block.pin.number, block.divergences().count());
+//!     let supply = fork.read(vault, "totalSupply()", &[])?;
+//!     println!("{supply} shares, {} transactions diverge", block.divergences().count());
 //! }
 //! # Ok::<(), shadowtest::Error>(())
 //! ```
 
-mod block;
+mod acting;
+mod action;
+mod agent;
+mod arrival;
+mod cache;
+mod classify;
 mod cow;
 mod dirty;
+mod followed;
 mod follower;
 mod hybrid;
+mod invariants;
+mod live;
+mod midway;
+mod passage;
+mod section;
+mod settings;
 mod upstream;
+mod watch;
 
-pub use self::block::{Divergence, Followed, Real};
+pub use self::acting::Tx;
+pub use self::agent::{Agent, Attempt};
+pub use self::arrival::Arrival;
+pub use self::classify::{Class, DiffClassifier};
 pub use self::cow::CowState;
 pub use self::dirty::DirtyStore;
-pub use self::follower::{Follower, Mode, Settings};
+pub use self::followed::{Divergence, Fate, Followed, Real};
+pub use self::follower::Follower;
 pub use self::hybrid::HybridDB;
-pub use self::upstream::{Pin, Recordings, Upstream};
+pub use self::invariants::Invariant;
+pub use self::live::{Poller, Progress};
+pub use self::section::Section;
+pub use self::settings::{Mode, Settings};
+pub use self::upstream::{Detail, Pin, Recordings, Upstream};
+pub use self::watch::{WatchList, Watched};

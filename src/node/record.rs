@@ -6,10 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use alloy_evm::{EvmEnv, FromRecoveredTx};
+use alloy_evm::EvmEnv;
 use alloy_primitives::{B256, KECCAK256_EMPTY, U64};
 use quick_cache::sync::Cache;
-use revm::context::TxEnv;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -48,7 +47,7 @@ pub struct Recorder {
 }
 
 /// Why an attempt at a block ended.
-enum Setback {
+pub(super) enum Setback {
     /// The answers may be from two sides of a reorganisation.
     Inconsistent(String),
     Error(Error),
@@ -159,7 +158,7 @@ impl Recorder {
         })
     }
 
-    fn with_receipts(&self, number: u64) -> Result<Recording, Setback> {
+    pub(super) fn with_receipts(&self, number: u64) -> Result<Recording, Setback> {
         let inconsistent =
             |method| move |cause| Setback::Inconsistent(format!("{method}: {cause}"));
         let (chain_id, tag) = (self.node.chain_id()?, U64::from(number));
@@ -214,21 +213,21 @@ impl Recorder {
         Ok(None)
     }
 
+    pub(super) fn block_trace(&self, number: u64, diff: bool) -> Result<Option<String>, Failure> {
+        let params = json!([U64::from(number), tracer(diff)]);
+        self.if_offered(&self.has_block_traces, "debug_traceBlockByNumber", params)
+    }
+
     fn complete(
         &self,
         draft: &mut Draft<'_>,
         transactions: &mut [Transaction],
         whole: bool,
     ) -> Result<()> {
-        let tag = U64::from(draft.block.header.number);
         let mut texts = [None, None];
         if self.uses_traces() && transactions.len() > usize::from(!whole) {
             for (text, diff) in texts.iter_mut().zip([false, true]) {
-                *text = self.if_offered(
-                    &self.has_block_traces,
-                    "debug_traceBlockByNumber",
-                    json!([tag, tracer(diff)]),
-                )?;
+                *text = self.block_trace(draft.block.header.number, diff)?;
             }
         }
         let [pres, diffs] = texts.each_ref().map(|text| {
@@ -380,8 +379,7 @@ impl Draft<'_> {
     /// Makes the traces of `tx` by running it on the node's state. The inner error reports how
     /// that differs from its receipt.
     fn execute(&mut self, tx: &mut Transaction) -> Result<Result<(), String>> {
-        let run =
-            execute(&self.state, &self.env, &TxEnv::from_recovered_tx(&tx.envelope, tx.sender));
+        let run = execute(&self.state, &self.env, &tx.tx_env());
         tx.pre = self.state.take_read();
         let run = run?;
         // As a tracer would, give the code of every account, also where only its hash was read.

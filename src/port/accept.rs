@@ -7,7 +7,7 @@ use alloy_primitives::{Address, B256, Log, Selector, U256, keccak256};
 use serde::Deserialize;
 use toml::Value;
 
-use super::call::function;
+use crate::abi::function;
 use crate::error::ensure;
 use crate::exec::Call;
 use crate::fuzz::Form;

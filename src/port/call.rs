@@ -1,12 +1,12 @@
 //! A call as the manifest writes it.
 
-use alloy_dyn_abi::{DynSolValue, Specifier};
-use alloy_json_abi::{Function, JsonAbi, Param};
+use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, Bytes};
 use itertools::Itertools;
 use serde::Deserialize;
 use toml::Value;
 
+use crate::abi::{encode, encode_call};
 use crate::error::ensure;
 
 /// A function with its arguments, or ready calldata.
@@ -27,10 +27,7 @@ pub struct CallSpec {
 impl CallSpec {
     pub(crate) fn input(&self) -> Result<Bytes, String> {
         match (&self.call, &self.data) {
-            (Some(signature), None) => {
-                let function = function(signature)?;
-                Ok([&function.selector()[..], &self.arguments(&function.inputs)?].concat().into())
-            }
+            (Some(signature), None) => encode_call(signature, &self.arguments()),
             (None, Some(data)) if self.args.is_empty() => Ok(data.clone()),
             _ => Err("give either `call` with its `args`, or `data`".into()),
         }
@@ -40,28 +37,16 @@ impl CallSpec {
         ensure!(self.call.is_none() && self.to.is_none(), "it takes `args` or `data`, and `from`");
         match &self.data {
             Some(data) => Ok(data.clone()),
-            None => {
-                self.arguments(abi.constructor().map_or(&[], |constructor| &constructor.inputs))
-            }
+            None => encode(
+                abi.constructor().map_or(&[], |constructor| &constructor.inputs),
+                &self.arguments(),
+            ),
         }
     }
 
-    fn arguments(&self, params: &[Param]) -> Result<Bytes, String> {
-        let (count, types) =
-            (self.args.len(), params.iter().map(|param| param.selector_type()).join(", "));
-        ensure!(count == params.len(), "it has {count} `args` for the parameters ({types})");
-        let values = params.iter().zip(&self.args).map(|(param, value)| {
-            let coerced = param.resolve().and_then(|kind| kind.coerce_str(&literal(value)));
-            coerced.map_err(|_| format!("{value} is not a valid {}", param.selector_type()))
-        });
-        Ok(DynSolValue::Tuple(values.collect::<Result<_, _>>()?).abi_encode_params().into())
+    fn arguments(&self) -> Vec<String> {
+        self.args.iter().map(literal).collect()
     }
-}
-
-pub(super) fn function(signature: &str) -> Result<Function, String> {
-    Function::parse(signature.trim()).map_err(|_| {
-        format!("`{signature}` is not a signature such as `transfer(address,uint256)`")
-    })
 }
 
 fn literal(value: &Value) -> String {

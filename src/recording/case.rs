@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use alloy_evm::{EvmEnv, FromRecoveredTx};
+use alloy_evm::EvmEnv;
 use revm::context::TxEnv;
 
 use super::{Block, Transaction};
@@ -34,7 +34,7 @@ impl Case {
         let hashes = &mut recorded.pre.block_hashes;
         hashes.extend(&block.block_hashes);
         hashes.insert(block.header.number.wrapping_sub(1), block.header.parent_hash);
-        let tx = TxEnv::from_recovered_tx(&recorded.envelope, recorded.sender);
+        let tx = recorded.tx_env();
         Self { source, block, env, recorded, tx }
     }
 }

@@ -3,15 +3,72 @@
 use alloy_consensus::proofs::{
     calculate_receipt_root, calculate_transaction_root, calculate_withdrawals_root,
 };
-use alloy_consensus::{Eip658Value, Receipt, ReceiptEnvelope};
+use alloy_consensus::{
+    EMPTY_OMMER_ROOT_HASH, EMPTY_ROOT_HASH, Eip658Value, Receipt, ReceiptEnvelope, Transaction as _,
+};
 use alloy_hardforks::ethereum::MAINNET_BYZANTIUM_BLOCK;
-use alloy_primitives::Bloom;
+use alloy_primitives::{B256, Bloom};
 
-use super::{Block, Transaction};
+use super::{Block, Envelope, Transaction};
 use crate::error::ensure;
 use crate::outcome::Outcome;
 
+/// What a header says of its block's receipts.
+pub(crate) struct Receipts {
+    pub(crate) gas: u64,
+    pub(crate) bloom: Bloom,
+    root: B256,
+    /// Whether any has a status in place of a state root.
+    rootless: bool,
+}
+
+impl Receipts {
+    pub(crate) fn of<'a>(outcomes: impl Iterator<Item = (&'a Transaction, &'a Outcome)>) -> Self {
+        let (mut gas, mut bloom, mut rootless) = (0_u64, Bloom::ZERO, false);
+        let mut receipts = Vec::new();
+        for (tx, outcome) in outcomes {
+            gas = gas.saturating_add(outcome.gas_used);
+            rootless |= tx.post_state.is_none();
+            let status = Eip658Value::Eip658(outcome.success == Some(true));
+            let status = tx.post_state.map_or(status, Eip658Value::PostState);
+            let receipt = Receipt { status, cumulative_gas_used: gas, logs: outcome.logs.clone() };
+            let receipt = receipt.with_bloom();
+            bloom |= receipt.logs_bloom;
+            receipts.push(ReceiptEnvelope::from_typed(tx.envelope.tx_type(), receipt));
+        }
+        Self { gas, bloom, root: calculate_receipt_root(&receipts), rootless }
+    }
+}
+
 impl Block {
+    /// The same with nothing in it.
+    pub(crate) fn emptied(&self) -> Self {
+        let mut empty = Self {
+            chain_id: self.chain_id,
+            header: self.header.clone(),
+            blob_base_fee: self.blob_base_fee,
+            ..Self::default()
+        };
+        let header = &mut empty.header;
+        header.ommers_hash = EMPTY_OMMER_ROOT_HASH;
+        header.withdrawals_root = header.withdrawals_root.map(|_| EMPTY_ROOT_HASH);
+        empty.seal(std::iter::empty());
+        empty
+    }
+
+    /// Makes its header and hash those of a block with these transactions. The state root is left.
+    pub(crate) fn seal<'a>(&mut self, transactions: impl Iterator<Item = &'a Transaction> + Clone) {
+        let envelopes: Vec<_> = transactions.clone().map(|tx| &tx.envelope).collect();
+        let Receipts { gas, bloom, root, .. } =
+            Receipts::of(transactions.map(|tx| (tx, &tx.outcome)));
+        let header = &mut self.header;
+        (header.gas_used, header.logs_bloom, header.receipts_root) = (gas, bloom, root);
+        header.transactions_root = calculate_transaction_root(&envelopes);
+        let blob_gas = envelopes.into_iter().filter_map(Envelope::blob_gas_used);
+        header.blob_gas_used = header.blob_gas_used.map(|_| blob_gas.sum());
+        self.hash = header.hash_slow();
+    }
+
     /// By the chain ids of anvil, Hardhat and `geth --dev`.
     pub(crate) fn is_from_development_node(&self) -> bool {
         [31337, 1337].contains(&self.chain_id)
@@ -52,19 +109,8 @@ impl Block {
         &self,
         outcomes: impl Iterator<Item = (&'a Transaction, &'a Outcome)>,
     ) -> Result<(), String> {
-        let (header, mut gas, mut bloom) = (&self.header, 0_u64, Bloom::ZERO);
-        let mut rootless = false;
-        let mut receipts = Vec::new();
-        for (tx, outcome) in outcomes {
-            gas = gas.saturating_add(outcome.gas_used);
-            rootless |= tx.post_state.is_none();
-            let status = Eip658Value::Eip658(outcome.success == Some(true));
-            let status = tx.post_state.map_or(status, Eip658Value::PostState);
-            let receipt = Receipt { status, cumulative_gas_used: gas, logs: outcome.logs.clone() };
-            let receipt = receipt.with_bloom();
-            bloom |= receipt.logs_bloom;
-            receipts.push(ReceiptEnvelope::from_typed(tx.envelope.tx_type(), receipt));
-        }
+        let (header, Receipts { gas, bloom, root, rootless }) =
+            (&self.header, Receipts::of(outcomes));
         // From Amsterdam on, a header counts gas before refunds (EIP-7778).
         ensure!(
             gas == header.gas_used || header.slot_number.is_some(),
@@ -73,7 +119,6 @@ impl Block {
         );
         // Some nodes keep no state roots for receipts from before Byzantium.
         let uncheckable = rootless && self.predates_receipt_status();
-        let root = calculate_receipt_root(&receipts);
         ensure!(
             root == header.receipts_root || uncheckable,
             "the receipts root is {root}, but the header's receiptsRoot is {}",

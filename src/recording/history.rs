@@ -161,7 +161,15 @@ impl Snapshot<'_> {
                 && B256::from(self.word((address, Field::Code))?) == KECCAK256_EMPTY;
             blank.then_some(U256::ZERO)
         };
-        never_used().or_else(carried).or_else(foreseen)
+        // Every write to a contract that was created within the run has been seen.
+        let never_written = || {
+            let first = |field| timeline.words.get(&(address, field))?.first();
+            let (nonce, code) = (first(Field::Nonce)?, first(Field::Code)?);
+            let blank = nonce.value.is_zero() && B256::from(code.value) == KECCAK256_EMPTY;
+            let born = blank && nonce.height == code.height && code.height <= height;
+            (born && earlier.is_empty() && matches!(field, Field::Slot(_))).then_some(U256::ZERO)
+        };
+        never_used().or_else(carried).or_else(foreseen).or_else(never_written)
     }
 }
 

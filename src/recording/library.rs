@@ -192,6 +192,10 @@ impl Stored {
         Ok(Case::new(self.source.clone(), block, self.env()?, recorded))
     }
 
+    pub(crate) fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
     /// Its block's rules.
     pub fn env(&self) -> Result<Arc<EvmEnv>> {
         self.env.get_or_init(|| Ok(Arc::new(self.rules.env(&*self.block()?)?))).clone()

@@ -15,8 +15,11 @@ use alloy_consensus::crypto::secp256k1::recover_signer;
 use alloy_consensus::{EthereumTxEnvelope, Header, Transaction as _, TxEip4844};
 use alloy_eips::eip4895::Withdrawal;
 use alloy_eips::eip7702::SignedAuthorization;
-use alloy_primitives::{Address, B256};
+use alloy_eips::{BlockNumHash, Encodable2718};
+use alloy_evm::FromRecoveredTx;
+use alloy_primitives::{Address, B256, keccak256};
 use revm::bytecode::Bytecode;
+use revm::context::TxEnv;
 
 pub use self::case::Case;
 pub(crate) use self::json::parse;
@@ -89,7 +92,35 @@ pub struct Transaction {
     pub outcome: Outcome,
 }
 
+impl Block {
+    /// Its number and hash.
+    pub fn pin(&self) -> BlockNumHash {
+        BlockNumHash::new(self.header.number, self.hash)
+    }
+}
+
 impl Transaction {
+    /// One that no block has yet.
+    pub(crate) fn new(sender: Address, envelope: Envelope) -> Self {
+        let (index, cumulative_gas, first_log, post_state, pre, outcome) = Default::default();
+        let hash = keccak256(envelope.encoded_2718());
+        Self { index, hash, sender, envelope, cumulative_gas, first_log, post_state, pre, outcome }
+    }
+
+    /// As the EVM takes it.
+    pub fn tx_env(&self) -> TxEnv {
+        TxEnv::from_recovered_tx(&self.envelope, self.sender)
+    }
+
+    /// Numbers it, its gas and its logs as the next of a block.
+    pub(crate) fn place_after(&mut self, last: Option<&Self>) {
+        let ends = |last: &Self| {
+            (last.index + 1, last.cumulative_gas, last.first_log + last.outcome.logs.len() as u64)
+        };
+        (self.index, self.cumulative_gas, self.first_log) = last.map_or((0, 0, 0), ends);
+        self.cumulative_gas += self.outcome.gas_used;
+    }
+
     /// Who signed each of its EIP-7702 authorisations that has a valid signature.
     pub(crate) fn authorisations(&self) -> impl Iterator<Item = (Address, &SignedAuthorization)> {
         self.envelope.authorization_list().unwrap_or_default().iter().filter_map(|signed| {

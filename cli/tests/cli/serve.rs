@@ -9,7 +9,7 @@ use shadowtest::node::Node;
 use shadowtest_testkit::example::Example;
 use shadowtest_testkit::{Anvil, calldata, tools};
 
-use crate::common::{EXAMPLE_NODE, Sandbox, VAULT, example, serve};
+use crate::common::{Sandbox, VAULT, example, serve};
 
 #[test]
 fn it_answers_as_the_node_that_was_recorded() {
@@ -64,7 +64,11 @@ fn it_answers_as_the_node_that_was_recorded() {
 
 #[test]
 fn what_was_not_recorded_is_an_error() {
-    let node = Node::new(&EXAMPLE_NODE.url()).unwrap();
+    // The whole example shows the vault's creation, and with that all its storage.
+    let sandbox = Sandbox::new();
+    sandbox.block_folder(7);
+    let server = serve(&sandbox.path("blocks"));
+    let node = Node::new(&server.url()).unwrap();
     for (method, params) in [
         ("eth_getBalance", json!([alloy_primitives::Address::repeat_byte(9), "latest"])),
         ("eth_getStorageAt", json!([VAULT, B256::repeat_byte(9), "latest"])),

@@ -5,7 +5,6 @@ use alloy_consensus::transaction::from_eip155_value;
 use alloy_consensus::{
     Header, SignableTransaction, TxEip1559, TxEip2930, TxEip4844, TxEip7702, TxLegacy,
 };
-use alloy_eips::Encodable2718;
 use alloy_eips::eip4895::Withdrawal;
 use alloy_primitives::{Address, B256, Bloom, Bytes, Log, Signature, U64, U128, keccak256};
 use serde::Deserialize;
@@ -13,9 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::parse::{Word, typed};
 use crate::error::ensure;
-use crate::outcome::Outcome;
 use crate::recording::{Block, Envelope, Recording, Transaction};
-use crate::world::World;
 
 pub(crate) type Object = Map<String, Value>;
 
@@ -132,26 +129,17 @@ pub(crate) fn transaction(fields: &Object, block: &Block) -> Result<Transaction,
     };
 
     let BesideTx { hash, from: sender, .. } = beside;
+    let unplaced = Transaction::new(sender, envelope);
     // anvil hashes an impersonated transaction together with its sender.
     let impersonated =
-        || keccak256([alloy_rlp::encode(&envelope), sender.to_vec()].concat()) == hash;
-    let actual = keccak256(envelope.encoded_2718());
+        || keccak256([alloy_rlp::encode(&unplaced.envelope), sender.to_vec()].concat()) == hash;
+    let actual = unplaced.hash;
     ensure!(
         actual == hash || impersonated(),
         "hash: the transaction hashes to {actual}, not to {hash}"
     );
     check_block_hash(beside.block_hash.unwrap_or(block.hash), block)?;
-    Ok(Transaction {
-        index: beside.transaction_index.to(),
-        hash,
-        sender,
-        envelope,
-        cumulative_gas: 0,
-        first_log: 0,
-        post_state: None,
-        pre: World::default(),
-        outcome: Outcome::default(),
-    })
+    Ok(Transaction { index: beside.transaction_index.to(), hash, ..unplaced })
 }
 
 impl ReceiptJson {

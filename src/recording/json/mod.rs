@@ -16,7 +16,9 @@ pub(crate) use self::block::{BlockJson, Object, ReceiptJson};
 #[cfg(feature = "node")]
 pub(crate) use self::parse::brief;
 pub(crate) use self::parse::{Response, parse};
-pub(crate) use self::trace::{Accounts, Codes, DiffJson, Traced};
+#[cfg(feature = "node")]
+pub(crate) use self::trace::Traced;
+pub(crate) use self::trace::{Accounts, Codes, DiffJson};
 use super::source::file_name;
 use super::{Block, Recording, Transaction};
 use crate::error::{At, Error, Result, ensure};
@@ -94,13 +96,10 @@ pub(super) fn read_block_folder(folder: &Path) -> Result<Recording> {
     let Recording { block, transactions, .. } = &mut recording;
     let codes = &mut Codes::default();
     with_file(folder, "prestate", |text| {
-        Traced::each(Response::parse(text)?, transactions, |pre: Accounts, tx| {
-            pre.attach(tx, codes)
-        })
+        Accounts::attach_all(Response::parse(text)?, transactions, codes)
     })?;
     with_file(folder, "diff", |text| {
-        let attach = |diff: DiffJson, tx: &mut _| diff.attach(tx, chain_id, codes);
-        Traced::each(Response::parse(text)?, transactions, attach)
+        DiffJson::attach_all(Response::parse(text)?, transactions, chain_id, codes)
     })?;
     if block_file(folder, "delegates").is_some() {
         with_file(folder, "delegates", |text| parse::<Extras>(text)?.attach(block, transactions))?;

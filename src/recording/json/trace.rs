@@ -52,7 +52,7 @@ pub(crate) struct Codes(HashMap<String, Bytecode>);
 
 impl<T> Traced<T> {
     /// Hands each transaction its own entry.
-    pub(super) fn each(
+    fn each(
         entries: Vec<Self>,
         transactions: &mut [Transaction],
         mut attach: impl FnMut(T, &mut Transaction) -> Result<(), String>,
@@ -82,6 +82,15 @@ impl<T> Traced<T> {
 }
 
 impl Accounts<'_> {
+    /// Gives each of a block's transactions the state that it read.
+    pub(crate) fn attach_all(
+        traces: Vec<Traced<Self>>,
+        transactions: &mut [Transaction],
+        codes: &mut Codes,
+    ) -> Result<(), String> {
+        Traced::each(traces, transactions, |pre, tx| pre.attach(tx, codes))
+    }
+
     /// Makes this the state that `tx` read.
     pub(crate) fn attach(self, tx: &mut Transaction, codes: &mut Codes) -> Result<(), String> {
         tx.pre = World::default();
@@ -98,6 +107,16 @@ impl Accounts<'_> {
 }
 
 impl DiffJson<'_> {
+    /// Gives each of a block's transactions what it wrote.
+    pub(crate) fn attach_all(
+        traces: Vec<Traced<Self>>,
+        transactions: &mut [Transaction],
+        chain_id: u64,
+        codes: &mut Codes,
+    ) -> Result<(), String> {
+        Traced::each(traces, transactions, |diff, tx| diff.attach(tx, chain_id, codes))
+    }
+
     /// Makes this what `tx` wrote. Its pre-state must be there already.
     pub(crate) fn attach(
         self,

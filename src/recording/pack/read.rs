@@ -10,7 +10,6 @@ use std::sync::{Arc, LazyLock};
 use alloy_eips::Decodable2718;
 use alloy_primitives::{B256, Bytes, U256};
 use alloy_rlp::Decodable;
-use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use revm::bytecode::Bytecode;
 use xxhash_rust::xxh3::xxh3_64;
@@ -22,7 +21,7 @@ use super::format::{
 use crate::error::{At, Error, Result};
 use crate::outcome::Outcome;
 use crate::recording::{Block, Envelope, Recording, Transaction, UNKNOWN_CODE};
-use crate::world::{Account, Field, Key, World, bytecode};
+use crate::world::{Account, ByLength, Field, Key, World, bytecode};
 
 /// The index of a pack. The file is opened anew for each section, since there may be more packs
 /// than a process can keep open.
@@ -258,13 +257,4 @@ fn writes(group: &Words) -> impl Iterator<Item = (Key, U256)> {
         let field = ACCOUNT_FIELDS.get(word.field.wrapping_sub(1)).copied();
         ((group.address, field.unwrap_or(Field::Slot(word.slot))), word.value)
     })
-}
-
-#[derive(Clone)]
-struct ByLength;
-
-impl Weighter<B256, Bytecode> for ByLength {
-    fn weight(&self, _: &B256, code: &Bytecode) -> u64 {
-        code.len() as u64 + 256
-    }
 }

@@ -1,0 +1,48 @@
+//! Who gains from a transaction's gas. Every transaction of a block pays the same accounts, so
+//! their gain is kept apart wherever it would make all transactions depend on each other.
+
+use alloy_evm::EvmEnv;
+use alloy_primitives::{Address, U256};
+use revm::context::{Transaction, TxEnv};
+
+use super::{Payment, Run, run};
+use crate::error::Result;
+use crate::reads::{Read, noting};
+use crate::world::{Field, State, Unknown};
+
+/// What each recipient gets of a transaction that used this much gas.
+pub(crate) fn fees(env: &EvmEnv, tx: &TxEnv, gas: u64) -> impl Iterator<Item = (Address, U256)> {
+    let base_fee = env.block_env.basefee.into();
+    let tip = tx.effective_gas_price(base_fee).saturating_sub(base_fee);
+    [(env.block_env.beneficiary, U256::from(tip) * U256::from(gas))].into_iter()
+}
+
+/// Runs `tx` without paying those recipients, so that they are among its reads only if it looks.
+pub(crate) fn run_unrewarded(
+    state: &dyn State,
+    env: &EvmEnv,
+    tx: &TxEnv,
+) -> (Result<Run>, Vec<Read>) {
+    noting(state, |state| run(state, env, tx, None, Payment::Unrewarded))
+}
+
+impl Run {
+    /// Adds a fee to a run that left it out. `state` is the one that it ran on.
+    pub(crate) fn reward(&mut self, (to, fee): (Address, U256), state: &dyn State) -> Result<()> {
+        let account = state.account(to)?;
+        if account.is_none() && !self.unknown.contains(&Unknown::Account(to)) {
+            self.unknown.push(Unknown::Account(to));
+        }
+        let (key, writes) = ((to, Field::Balance), &mut self.outcome.writes);
+        let before = account.map_or(U256::ZERO, |account| account.balance);
+        let at = writes.partition_point(|write| write.0 < key);
+        let written = writes.get(at).is_some_and(|write| write.0 == key);
+        let balance = if written { writes.remove(at).1 } else { before };
+        // revm leaves a balance as it is where it would overflow.
+        let balance = balance.checked_add(fee).unwrap_or(balance);
+        if balance != before {
+            writes.insert(at, (key, balance));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! What the user does to a fork. It is kept so that it can be done again after a reorganisation.
+
+use std::sync::Arc;
+
+use alloy_primitives::{Address, Bytes, U256};
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use super::DirtyStore;
+use crate::error::Result;
+use crate::recording::Transaction;
+use crate::world::{Field, Key, State, bytecode};
+
+/// Actions by their place in line.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Actions(pub(super) OrdMap<u64, Action>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Action {
+    Set(Setting),
+    Send(Arc<Transaction>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Setting {
+    Word(Key, U256),
+    Code(Address, Bytes),
+}
+
+impl Actions {
+    pub(super) fn push(&mut self, action: Action) {
+        self.0.insert(self.0.get_max().map_or(0, |last| last.0 + 1), action);
+    }
+
+    pub(super) fn transactions(&self) -> impl Iterator<Item = (u64, &Arc<Transaction>)> {
+        self.0.iter().filter_map(|(place, action)| match action {
+            Action::Send(tx) => Some((*place, tx)),
+            Action::Set(_) => None,
+        })
+    }
+}
+
+impl<'a> FromIterator<&'a Action> for Actions {
+    fn from_iter<I: IntoIterator<Item = &'a Action>>(actions: I) -> Self {
+        Self((0_u64..).zip(actions.into_iter().cloned()).collect())
+    }
+}
+
+impl Setting {
+    pub(super) fn key(&self) -> Key {
+        match *self {
+            Self::Word(key, _) => key,
+            Self::Code(address, _) => (address, Field::Code),
+        }
+    }
+
+    pub(super) fn make(&self, dirty: &mut DirtyStore, below: &dyn State) -> Result<()> {
+        match self {
+            Self::Word(key, value) => dirty.set(*key, *value, &[], below),
+            Self::Code(_, code) => {
+                let code = bytecode(code.clone());
+                dirty.set(self.key(), code.hash_slow().into(), &[code], below)
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What came of following a block.
+
+use std::sync::Arc;
+
+use alloy_primitives::{Address, B256, Bytes};
+
+use crate::error::Error;
+use crate::outcome::Outcome;
+use crate::recording::{Block, Transaction};
+
+/// A block on the fork.
+#[derive(Clone, Debug, Default)]
+pub struct Followed {
+    /// The block as upstream has it, or as a detached fork made it.
+    pub block: Arc<Block>,
+    /// The local transactions at its top, each with what it returned or reverted with.
+    pub local: Vec<(Transaction, Bytes)>,
+    /// The local transactions that can never be included, and why.
+    pub dropped: Vec<(B256, Error)>,
+    /// Its own transactions.
+    pub real: Vec<Real>,
+    /// Whether transactions were left out that may have met a local difference.
+    pub approximate: bool,
+    /// The contracts that should be watched, and for which the watch list had no room.
+    pub demoted: Vec<Address>,
+    /// The reads that upstream could not answer, which the settings let be empty.
+    pub read_as_empty: usize,
+    /// How many followed blocks a reorganisation undid just before it.
+    pub undone: usize,
+}
+
+/// A real transaction on the fork.
+#[derive(Clone, Debug)]
+pub struct Real {
+    /// As it was upstream.
+    pub tx: Transaction,
+    /// What the fork made of it.
+    pub fate: Fate,
+}
+
+/// What the fork made of a real transaction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// It was not run on local state, and keeps its real outcome.
+    Kept,
+    /// It was run on local state.
+    Ran(Outcome),
+    /// It cannot be included, for this reason.
+    Invalid(String),
+}
+
+/// How a real transaction fails only on the fork.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Divergence {
+    /// It succeeded upstream.
+    Reverts,
+    /// It cannot be included, for this reason.
+    Invalid(String),
+}
+
+impl Followed {
+    /// The real transactions that fail only on the fork.
+    pub fn divergences(&self) -> impl Iterator<Item = (B256, Divergence)> {
+        self.real.iter().filter_map(|real| Some((real.tx.hash, real.divergence()?)))
+    }
+
+    /// How many real transactions were run on local state.
+    pub fn executed(&self) -> usize {
+        self.real.iter().filter(|real| real.fate != Fate::Kept).count()
+    }
+}
+
+impl Real {
+    /// What it did on the fork, if it was valid. In a kept outcome, the balances that gain fees
+    /// are upstream's.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match &self.fate {
+            Fate::Kept => Some(&self.tx.outcome),
+            Fate::Ran(outcome) => Some(outcome),
+            Fate::Invalid(_) => None,
+        }
+    }
+
+    /// How it has come to fail, if it has.
+    pub fn divergence(&self) -> Option<Divergence> {
+        match &self.fate {
+            Fate::Invalid(reason) => Some(Divergence::Invalid(reason.clone())),
+            Fate::Ran(Outcome { success: Some(false), .. }) => {
+                (self.tx.outcome.success == Some(true)).then_some(Divergence::Reverts)
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Branches, held against whole copies of their baseline.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use alloy_primitives::U256;
+use proptest::prelude::*;
+use proptest::test_runner::TestCaseResult;
+
+use super::for_all;
+use super::model::{Model, any_key, keys};
+use crate::exam::Verdict;
+use crate::mirage::dirty::Place;
+use crate::mirage::{CowState, Follower, Settings};
+use crate::world::{State, World};
+
+/// A branch, the same as a whole copy, and the places that it has written.
+#[derive(Clone)]
+struct Twin(CowState, World, BTreeSet<Place>);
+
+pub(super) fn are_isolated() -> Verdict {
+    after_any_writes(|_, _, twins| {
+        let same = |branch: &mut CowState, copy: &World| {
+            keys().into_iter().all(|key| branch.value(key).is_ok_and(|word| word == copy.word(key)))
+        };
+        for Twin(branch, copy, _) in twins {
+            // Each scenario checks its own writes, while the others make theirs.
+            let agree = branch.what_if(&keys()[..3], |branch, key| {
+                let mut copy = copy.clone();
+                copy.set(*key, U256::from(99));
+                branch.set(*key, U256::from(99)).is_ok() && same(branch, &copy)
+            });
+            prop_assert_eq!(agree, [true; 3]);
+            prop_assert!(same(&mut branch.clone(), copy));
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn baseline_never_changes() -> Verdict {
+    after_any_writes(|fork, world, _| {
+        for key in keys() {
+            prop_assert_eq!(Some(fork.word(key)?), world.word(key));
+            prop_assert_eq!(fork.branch().value(key)?, world.word(key));
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn overlay_grows_only_with_its_writes() -> Verdict {
+    after_any_writes(|_, _, twins| {
+        for Twin(branch, _, written) in twins {
+            keys().into_iter().try_for_each(|key| branch.value(key).map(drop))?;
+            prop_assert_eq!(branch.overlay().len(), written.len());
+        }
+        Ok(())
+    })
+}
+
+/// Each step picks a branch, may branch it again or revert it to another, and writes to it.
+fn after_any_writes(check: impl Fn(&Follower, &World, &[Twin]) -> TestCaseResult) -> Verdict {
+    let step =
+        (0..8_usize, any::<bool>(), prop::option::weighted(0.2, 0..8_usize), any_key(), 0..3_u64);
+    for_all(prop::collection::vec(step, 0..24), |steps| {
+        let model = Model::new();
+        let (fork, world) = (model.fork(Settings::default())?, model.world());
+        let branch = CowState::new(Arc::new(fork.state().clone()));
+        let mut twins = vec![Twin(branch, world.clone(), BTreeSet::new())];
+        for (at, branches, reverts_to, key, value) in steps {
+            let at = at % twins.len();
+            twins.extend(branches.then(|| twins[at].clone()));
+            if let Some(snapshot) = reverts_to {
+                twins[at] = twins[snapshot % twins.len()].clone();
+            }
+            let Twin(branch, copy, written) = &mut twins[at];
+            branch.set(key, U256::from(value))?;
+            copy.set(key, U256::from(value));
+            written.insert(key.into());
+        }
+        check(&fork, &world, &twins)
+    })
+}

@@ -1,0 +1,129 @@
+//! Generated traffic, with local trades among it.
+
+use alloy_primitives::{Address, U256};
+use proptest::prelude::*;
+
+use super::model::{Deed, Model, Move, POOLS, any_key, any_moves, keys, slot, user};
+use super::{blocks, for_all};
+use crate::error::Result;
+use crate::exam::Verdict;
+use crate::exec::execute;
+use crate::mirage::{Class, DiffClassifier, Follower, Mode, Settings, Tx};
+use crate::rules::Rules;
+use crate::world::{Field, World};
+
+const TRADER: Address = Address::repeat_byte(0x77);
+
+/// The order in which a transaction read, wrote and logged makes no difference.
+pub(super) fn classification_is_deterministic() -> Verdict {
+    for_all((any_moves(), any::<u64>()), |(moves, seed)| {
+        for mut tx in Model::new().mine(&moves)?.transactions {
+            let classes = DiffClassifier::classify(&tx.pre, &tx.outcome);
+            for pool in POOLS {
+                let moved = tx.outcome.written(slot(pool, 0)).is_some();
+                prop_assert_eq!(classes.get(&pool) == Some(&Class::Protocol), moved);
+            }
+            let (mut dice, mut pre) = (fastrand::Rng::with_seed(seed), World::default());
+            dice.shuffle(&mut tx.outcome.writes);
+            dice.shuffle(&mut tx.outcome.logs);
+            pre.fill(&tx.pre);
+            prop_assert_eq!(DiffClassifier::classify(&pre, &tx.outcome), classes);
+        }
+        Ok(())
+    })
+}
+
+/// After a local swap, a real one that is sent to an aggregator moves the pool from where it is.
+pub(super) fn aggregated_swap_is_applied() -> Verdict {
+    let mode = prop::sample::select(&[Mode::Exact, Mode::All, Mode::Watched][..]);
+    for_all((mode, 0..2_usize, prop::collection::vec(1..500_u16, 2..6)), |(mode, pool, amounts)| {
+        let swap = |amount, aggregated| Move {
+            user: 1,
+            deed: Deed::Swap { pool, amount, least: 0, aggregated },
+        };
+        let model = Model::new();
+        let mut fork = trading_fork(&model, mode)?;
+        send(&mut fork, swap(amounts[0], false))?;
+        for amount in &amounts[1..] {
+            model.mine(&[swap(*amount, true)])?;
+            fork.step()?;
+        }
+        let (paid_in, left) = amounts.iter().fold((10_000, 10_000), |(paid_in, left), amount| {
+            let paid_in = paid_in + u64::from(*amount);
+            (paid_in, left - left * u64::from(*amount) / paid_in)
+        });
+        prop_assert_eq!(fork.word(slot(POOLS[pool], 0))?, U256::from(paid_in));
+        prop_assert_eq!(fork.word(slot(POOLS[pool], 1))?, U256::from(left));
+        Ok(())
+    })
+}
+
+/// Across reorganisations, both equal a plain run of the blocks that the fork ends up with.
+pub(super) fn exact_equals_all() -> Verdict {
+    let change = prop::option::of((any_key(), 0..3_u64));
+    let round = (change, any_moves(), 0..3_usize, prop::collection::vec(any_moves(), 3..5));
+    for_all(prop::collection::vec(round, 1..4), |rounds| {
+        let model = Model::new();
+        let mut forks = [trading_fork(&model, Mode::Exact)?, trading_fork(&model, Mode::All)?];
+        let (mut world, mut worlds) = (model.world(), Vec::new());
+        world.set((TRADER, Field::Balance), U256::from(u64::MAX));
+        for (change, local, rewind, real) in rounds {
+            for fork in &mut forks {
+                local.iter().take(2).try_for_each(|one| send(fork, *one))?;
+            }
+            model.rewind(rewind);
+            real.iter().try_for_each(|moves| model.mine(moves).map(drop))?;
+            while let [Some(exact), Some(all)] = [forks[0].step()?, forks[1].step()?] {
+                blocks::agree([(&forks[0], &exact), (&forks[1], &all)])
+                    .map_err(TestCaseError::fail)?;
+                world = worlds.drain(worlds.len() - exact.undone..).next().unwrap_or(world);
+                worlds.push(world.clone());
+                let mut env = Rules::default().env(&exact.block)?;
+                env.cfg_env.tx_chain_id_check = false;
+                let local = exact.local.iter().map(|(tx, _)| tx);
+                for tx in local.chain(exact.real.iter().map(|real| &real.tx)) {
+                    execute(&world, &env, &tx.tx_env())
+                        .iter()
+                        .for_each(|run| world.apply(&run.outcome));
+                }
+            }
+            prop_assert_eq!(forks[0].pending().count(), 0);
+            for key in keys() {
+                prop_assert_eq!(Some(forks[0].word(key)?), world.word(key), "{:?}", key);
+            }
+            // Two blocks bury a change deeper than the next reorganisation, which would move it.
+            if let Some((key, value)) = change.map(|(key, value)| (key, U256::from(value))) {
+                forks.iter_mut().try_for_each(|fork| fork.set(key, value))?;
+                world.set(key, value);
+                (0..2).try_for_each(|_| model.mine(&[]).map(drop))?;
+                forks.iter_mut().try_for_each(|fork| fork.step().and(fork.step()).map(drop))?;
+                worlds.extend([world.clone(), world.clone()]);
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Few senders, two pools and a coinbase that trades and is looked at make most pairs conflict.
+pub(super) fn parallel_equals_sequential() -> Verdict {
+    for_all((prop::collection::vec(any_moves(), 4), 0..4_u8), |(moves, broke)| {
+        let model = Model::new();
+        let (mut world, block) = (model.world(), model.mine(&moves.concat())?);
+        // This sender runs out of funds, so that some transactions are invalid.
+        world.set((user(broke), Field::Balance), U256::from(3_000_000));
+        let transactions: Vec<_> = block.transactions.iter().map(|tx| tx.tx_env()).collect();
+        let env = Rules::default().env(&block.block)?;
+        blocks::run_both_ways(&world, &env, &transactions).map_err(TestCaseError::fail)
+    })
+}
+
+fn trading_fork(model: &std::sync::Arc<Model>, mode: Mode) -> Result<Follower> {
+    let mut fork = model.fork(Settings { mode, ..Settings::default() })?;
+    fork.fund(TRADER, U256::from(u64::MAX))?;
+    Ok(fork)
+}
+
+fn send(fork: &mut Follower, one: Move) -> Result<()> {
+    let (to, value, input) = one.call();
+    fork.send(&Tx::raw(TRADER, to, input).paying(value)).map(drop)
+}

@@ -1,0 +1,110 @@
+//! Following a chain as it grows.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use super::{Arrival, Followed, Follower};
+use crate::error::Error;
+
+/// Lag beyond this many blocks is worth a warning.
+const MOST_QUIET_LAG: u64 = 10;
+
+/// Asks upstream for its head at an interval, and catches up in bursts.
+#[derive(Clone, Debug)]
+pub struct Poller {
+    interval: Duration,
+    burst: u64,
+    /// Upstream's head at the last poll.
+    head: u64,
+    /// What is left of the burst after that poll.
+    left: u64,
+    due: Instant,
+}
+
+/// What a [`Poller`] has to say.
+#[derive(Debug)]
+pub enum Progress<B> {
+    /// The next block.
+    Block(B),
+    /// The fork has every block.
+    Idle,
+    /// The fork is so many blocks behind, which is more than ten.
+    Lagging(u64),
+    /// Upstream has failed. The same block is tried again after the interval.
+    Paused(Error),
+}
+
+impl Poller {
+    /// It asks again after `interval`, or at once after a burst of `burst` blocks.
+    pub fn new(interval: Duration, burst: u64) -> Self {
+        Self { interval, burst: burst.max(1), head: 0, left: 0, due: Instant::now() }
+    }
+
+    /// Upstream's head at the last poll.
+    pub fn head(&self) -> u64 {
+        self.head
+    }
+
+    /// Waits for the next poll, if the last one has nothing more to give.
+    pub fn wait(&self) {
+        if self.left == 0 {
+            std::thread::sleep(self.due.saturating_duration_since(Instant::now()));
+        }
+    }
+
+    /// Fetches the next block for `fork`, after a poll if one is needed.
+    pub fn next(&mut self, fork: &Follower) -> Progress<Arrival> {
+        if self.left == 0 {
+            self.due = Instant::now() + self.interval;
+            match fork.upstream().head() {
+                Ok(head) => (self.head, self.left) = (head, self.burst),
+                Err(error) => return self.pause(error),
+            }
+            let lag = self.head.saturating_sub(fork.head().header.number);
+            if lag > MOST_QUIET_LAG {
+                return Progress::Lagging(lag);
+            }
+        }
+        match fork.fetch(self.head) {
+            Ok(Some(arrival)) if arrival.block.header.number < self.head => {
+                (self.left, self.due) = (self.left - 1, Instant::now());
+                Progress::Block(arrival)
+            }
+            Ok(last) => {
+                self.left = 0;
+                last.map_or(Progress::Idle, Progress::Block)
+            }
+            Err(error) => self.pause(error),
+        }
+    }
+
+    /// Holds off for the interval.
+    pub fn pause<B>(&mut self, error: Error) -> Progress<B> {
+        (self.left, self.due) = (0, Instant::now() + self.interval);
+        Progress::Paused(error)
+    }
+}
+
+impl Follower {
+    /// Follows upstream until `each` breaks. No block is skipped, whatever fails.
+    pub fn live<T>(
+        &mut self,
+        mut poller: Poller,
+        mut each: impl FnMut(&mut Self, Progress<Followed>) -> ControlFlow<T>,
+    ) -> T {
+        loop {
+            poller.wait();
+            let progress = match poller.next(self) {
+                Progress::Block(arrival) => {
+                    self.follow(arrival).map_or_else(|error| poller.pause(error), Progress::Block)
+                }
+                Progress::Idle => Progress::Idle,
+                Progress::Lagging(lag) => Progress::Lagging(lag),
+                Progress::Paused(error) => Progress::Paused(error),
+            };
+            if let ControlFlow::Break(result) = each(self, progress) {
+                return result;
+            }
+        }
+    }
+}

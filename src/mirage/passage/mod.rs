@@ -1,0 +1,80 @@
+//! One block on local state. Upstream's own state moves along beside it, so that only the
+//! differences need keeping.
+
+mod local;
+mod traced;
+mod watched;
+
+use alloy_evm::EvmEnv;
+
+use super::arrival::Audited;
+use super::dirty::{DirtyStore, Over};
+use super::midway::Midway;
+use super::{Fate, Followed, Mode, Settings, WatchList};
+use crate::error::{Error, Result};
+use crate::exec::Run;
+use crate::outcome::Outcome;
+use crate::world::Field;
+
+/// A block under way.
+pub(super) struct Passage<'a> {
+    pub(super) dirty: DirtyStore,
+    pub(super) upstream: Midway<'a>,
+    pub(super) watch: WatchList,
+    pub(super) followed: Followed,
+    pub(super) settings: &'a Settings,
+    pub(super) env: &'a EvmEnv,
+}
+
+impl<'a> Passage<'a> {
+    /// The fork's state at this point of the block.
+    pub(super) fn state(&self) -> Over<'_, Midway<'a>> {
+        Over(&self.dirty, &self.upstream)
+    }
+
+    /// Goes through the block's own transactions, as the mode has it.
+    pub(super) fn real(&mut self, transactions: &mut [Audited]) -> Result<Vec<Fate>> {
+        match self.settings.mode {
+            Mode::Exact | Mode::None => self.exact(transactions),
+            Mode::All => self.all(transactions),
+            Mode::Watched => self.watched(transactions),
+        }
+    }
+
+    /// Takes a real transaction that upstream saw end as `real`, and the fork as `local`.
+    fn settle(&mut self, real: &Outcome, local: Result<Run>) -> Result<Fate> {
+        match local {
+            Ok(run) => {
+                self.followed.read_as_empty += self.settings.allow(&run.unknown)?;
+                self.reconcile(real, &run.outcome)?;
+                Ok(Fate::Ran(run.outcome))
+            }
+            Err(Error::Rejected(reason)) => {
+                self.reconcile(real, &Outcome::default())?;
+                Ok(Fate::Invalid(reason.to_string()))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Moves upstream by the `real` outcome and the fork by the `local` one.
+    fn reconcile(&mut self, real: &Outcome, local: &Outcome) -> Result<()> {
+        let [theirs, ours] = [real, local].map(|side| side.writes.iter().map(|write| write.0));
+        if real.writes == local.writes && !ours.clone().any(|key| self.dirty.has(key)) {
+            self.upstream.apply(real);
+            return Ok(());
+        }
+        theirs.clone().try_for_each(|key| self.dirty.hold(key, &self.upstream))?;
+        self.dirty.apply(local, &self.upstream)?;
+        for address in real.destroyed() {
+            let survives = local.written((address, Field::Destroyed)).is_none();
+            let known = self.upstream.seen.slots.keys();
+            for (_, slot) in known.filter(|slot| survives && slot.0 == address) {
+                self.dirty.hold((address, Field::Slot(*slot)), &self.upstream)?;
+            }
+            self.dirty.lose_below(address, !survives);
+        }
+        self.upstream.apply(real);
+        theirs.chain(ours).try_for_each(|key| self.dirty.heal(key, &self.upstream))
+    }
+}

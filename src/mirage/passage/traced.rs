@@ -1,0 +1,55 @@
+//! The real transactions of a block that has traces.
+
+use super::Passage;
+use crate::error::Result;
+use crate::exec::{execute, fees};
+use crate::mirage::Fate;
+use crate::mirage::arrival::Audited;
+use crate::mirage::dirty::Over;
+use crate::parallel::{Turn, speculate, threads_for};
+use crate::world::Field;
+
+impl Passage<'_> {
+    /// Runs those that meet a local difference.
+    pub(super) fn exact(&mut self, transactions: &[Audited]) -> Result<Vec<Fate>> {
+        let follow = |audited @ Audited { real, tx, .. }: &Audited| {
+            self.upstream.seen.fill(&real.pre);
+            if self.meets_difference(audited) {
+                return self.settle(&real.outcome, execute(&self.state(), self.env, tx));
+            }
+            for (recipient, fee) in fees(self.env, tx, real.outcome.gas_used) {
+                self.dirty.credit(recipient, fee);
+            }
+            self.upstream.apply(&real.outcome);
+            Ok(Fate::Kept)
+        };
+        transactions.iter().map(follow).collect()
+    }
+
+    /// Runs every one.
+    pub(super) fn all(&mut self, transactions: &[Audited]) -> Result<Vec<Fate>> {
+        let opening = self.dirty.clone();
+        let guesses: Vec<_> = transactions.iter().map(|it| Over(&opening, &it.real.pre)).collect();
+        let turns = transactions.iter().zip(&guesses).map(|(it, guess)| (&it.tx, guess as _));
+        let turns: Vec<Turn<'_>> = turns.collect();
+        let threads = threads_for(transactions.iter().map(|it| &it.real.outcome));
+        speculate(self.env, &turns, threads, |speculation| {
+            let follow = |(at, Audited { real, .. }): (usize, &Audited)| {
+                self.upstream.seen.fill(&real.pre);
+                self.settle(&real.outcome, speculation.commit(at, &self.state()))
+            };
+            transactions.iter().enumerate().map(follow).collect()
+        })
+    }
+
+    fn meets_difference(&self, Audited { real, accounts, .. }: &Audited) -> bool {
+        let Some(accounts) = accounts else { return true };
+        let slots = real.pre.slots.keys().copied().map(|(at, slot)| (at, Field::Slot(slot)));
+        // A trace need not list the slots of a contract that its transaction creates or destroys.
+        let written = real.outcome.writes.iter().map(|write| write.0);
+        (accounts.iter().map(|address| (*address, Field::Balance)))
+            .chain(slots)
+            .chain(written.filter(|(_, field)| matches!(field, Field::Slot(_) | Field::Destroyed)))
+            .any(|key| self.dirty.has(key))
+    }
+}

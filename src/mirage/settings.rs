@@ -1,0 +1,87 @@
+//! How a fork follows.
+
+use alloy_evm::EvmEnv;
+use alloy_primitives::{Address, U256};
+use revm::precompile::Precompiles;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::rules::Rules;
+use crate::world::{Account, Key, State, Unknown};
+
+/// Which real transactions are run on local state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Those that meet a local difference. The rest keep their real outcome.
+    #[default]
+    Exact,
+    /// Every one. This is the reference, which `Exact` must equal.
+    All,
+    /// Those that the watch list selects. It needs no traces, and is approximate.
+    Watched,
+    /// None: the fork stays at its starting block.
+    None,
+}
+
+/// How a fork follows.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Which real transactions are run.
+    pub mode: Mode,
+    /// The chain id of local transactions.
+    pub chain_id: u64,
+    /// Whether state that upstream does not have reads as empty. Otherwise it is an error.
+    pub unknown_is_empty: bool,
+    /// How many accounts and slots are cached.
+    pub cache: usize,
+    /// How many blocks without diffs a cached value outlasts. Above zero, reads can be stale.
+    pub cache_lifetime: u64,
+    /// How many contracts can be watched.
+    pub max_watched: usize,
+    /// Upstream's forks.
+    pub rules: Rules,
+}
+
+impl Settings {
+    /// Makes a block's rules those for local transactions, which may come from contracts too.
+    pub(super) fn localise(&self, env: &mut EvmEnv) {
+        (env.cfg_env.chain_id, env.cfg_env.disable_eip3607) = (self.chain_id, true);
+    }
+
+    pub(super) fn word(&self, state: &dyn State, key: Key) -> Result<U256> {
+        let empty = || Account::EMPTY.word(key.1).unwrap_or_default();
+        state.value(key)?.map_or_else(|| self.allow(&[Unknown::of(key)]).map(|_| empty()), Ok)
+    }
+
+    /// How many of these reads had to be taken as empty, or an error if that is not allowed.
+    pub(super) fn allow(&self, unknown: &[Unknown]) -> Result<usize> {
+        // Calling a precompile loads its account, which does not bear on the answer.
+        let is_precompile = |address: &Address| Precompiles::latest().contains(address);
+        let mut lacking = unknown
+            .iter()
+            .filter(|unknown| !matches!(unknown, Unknown::Account(at) if is_precompile(at)))
+            .peekable();
+        match lacking.peek() {
+            Some(unknown) if !self.unknown_is_empty => Err(Error::Config(format!(
+                "upstream does not have {unknown}; follow a node, or set `unknown_is_empty`"
+            ))),
+            _ => Ok(lacking.count()),
+        }
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Exact,
+            // Not anvil's id either, since anvil can be upstream.
+            chain_id: 7_357_001,
+            unknown_is_empty: false,
+            cache: 1 << 17,
+            cache_lifetime: 0,
+            max_watched: 64,
+            rules: Rules::default(),
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! A block on several threads, after Block-STM. Threads run transactions ahead of their turn, on a
+//! memory that has each word as every earlier transaction left it. One thread commits in block
+//! order: it keeps a run if all that the run read still holds, and otherwise runs it again. So a
+//! transaction runs at most twice, and the result is the sequential one whatever the timing.
+
+use std::hash::BuildHasher;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{LazyLock, Mutex};
+
+use alloy_evm::EvmEnv;
+use alloy_primitives::map::foldhash::fast::RandomState;
+use alloy_primitives::{Address, B256, U256};
+use dashmap::DashMap;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use revm::bytecode::Bytecode;
+use revm::context::TxEnv;
+use smallvec::SmallVec;
+
+use crate::error::Result;
+use crate::exec::{Run, execute, fees, run_unrewarded};
+use crate::outcome::Outcome;
+use crate::reads::Read;
+use crate::world::{Account, Field, Key, State, World};
+
+/// Another thread pays its way if it has this much gas of work.
+const LEAST_SHARED_GAS: u64 = 3_000_000;
+
+/// What a transaction uses without running code, and what it costs to hand it between threads.
+const IDLE_GAS: u64 = 21_000 + 5_000;
+
+/// The threads that are at work on blocks in this process.
+static BUSY: AtomicUsize = AtomicUsize::new(0);
+
+/// They are kept between blocks, since a new thread takes long to warm up.
+static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+    ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().max(4) - 1).build().ok()
+});
+
+/// A transaction, and a guess at the state before it for words that the block has not written.
+pub(crate) type Turn<'a> = (&'a TxEnv, &'a (dyn State + Sync));
+
+/// A word's values, by the position of the transaction that wrote them.
+type Versions = SmallVec<[(usize, U256); 1]>;
+
+/// A run ahead of its turn, without fees, and what it read.
+type Guess = (Run, Vec<Read>);
+
+/// The transactions of a block, being run ahead of their turns.
+pub(crate) struct Speculation<'a> {
+    env: &'a EvmEnv,
+    turns: &'a [Turn<'a>],
+    helped: bool,
+    next: AtomicUsize,
+    /// Each is locked while it is being made.
+    guesses: Vec<Mutex<Option<Guess>>>,
+    words: DashMap<Key, Versions, RandomState>,
+    /// A bit for each account and slot that may be in `words`. Most reads end here, without a lock
+    /// that the threads would hand back and forth.
+    written: Vec<AtomicU64>,
+    codes: DashMap<B256, Bytecode, RandomState>,
+}
+
+/// The state before one transaction, as far as it is known yet.
+struct Before<'a>(&'a Speculation<'a>, usize);
+
+/// How many threads are worth using on a block whose transactions ended like this.
+pub(crate) fn threads_for<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> usize {
+    // A failure can burn any amount of gas in no time.
+    let succeeded = outcomes.filter(|outcome| outcome.success != Some(false));
+    let work = succeeded.map(|outcome| outcome.gas_used.saturating_sub(IDLE_GAS));
+    let (total, most) = work.fold((0, 0), |(total, most), work| (total + work, work.max(most)));
+    match ((total - most) / LEAST_SHARED_GAS) as usize {
+        0 => 1,
+        shares => {
+            rayon::current_num_threads().saturating_sub(BUSY.load(Relaxed)).clamp(1, shares + 1)
+        }
+    }
+}
+
+/// Runs `transactions` in order on `world`, on so many threads. An invalid one changes nothing.
+pub fn execute_block(
+    world: &mut World,
+    env: &EvmEnv,
+    transactions: &[TxEnv],
+    threads: usize,
+) -> Vec<Result<Run>> {
+    let opening = if threads > 1 { world.clone() } else { World::default() };
+    let turns: Vec<Turn<'_>> = transactions.iter().map(|tx| (tx, &opening as _)).collect();
+    speculate(env, &turns, threads, |speculation| {
+        let commit = |at| speculation.commit(at, world).inspect(|run| world.apply(&run.outcome));
+        (0..turns.len()).map(commit).collect()
+    })
+}
+
+/// Runs `turns` ahead on all but one of `threads`, while `commit` goes through them on this one.
+pub(crate) fn speculate<T>(
+    env: &EvmEnv,
+    turns: &[Turn<'_>],
+    threads: usize,
+    commit: impl FnOnce(&Speculation<'_>) -> T,
+) -> T {
+    // A worker of a pool would take on other jobs while it waits, and those may need its locks.
+    let wanted = threads > 1 && rayon::current_thread_index().is_none();
+    let helpers = wanted.then(|| HELPERS.as_ref()).flatten();
+    let (helped, size) = (helpers.is_some(), helpers.map_or(0, |_| turns.len()));
+    let speculation = Speculation {
+        env,
+        turns,
+        helped,
+        next: AtomicUsize::new(0),
+        guesses: turns.iter().map(|_| Mutex::default()).collect(),
+        words: DashMap::with_capacity_and_hasher(8 * size, RandomState::default()),
+        written: (0..=8 * size).map(|_| AtomicU64::new(0)).collect(),
+        codes: DashMap::default(),
+    };
+    BUSY.fetch_add(threads, Relaxed);
+    let committed = match helpers {
+        None => commit(&speculation),
+        Some(helpers) => helpers.in_place_scope(|scope| {
+            (1..threads).for_each(|_| scope.spawn(|_| while speculation.guess_next() {}));
+            let committed = commit(&speculation);
+            speculation.next.store(turns.len(), Relaxed);
+            committed
+        }),
+    };
+    BUSY.fetch_sub(threads, Relaxed);
+    committed
+}
+
+impl Speculation<'_> {
+    /// The run of the transaction `at` on `state`, exactly as [`execute`] gives it.
+    pub(crate) fn commit(&self, at: usize, state: &dyn State) -> Result<Run> {
+        let tx = self.turns[at].0;
+        if let Some((mut run, reads)) = self.take_guess(at) {
+            let fees = || fees(self.env, tx, run.outcome.gas_used);
+            // Code that reaches the coinbase can do more to it than a late fee makes up for.
+            let holds = |read: &Read| match read {
+                Read::Account(address, _) if fees().any(|fee| fee.0 == *address) => false,
+                _ => read.holds_in(state),
+            };
+            if reads.iter().all(holds) {
+                fees().try_for_each(|fee| run.reward(fee, state))?;
+                return Ok(run);
+            }
+            for (key, _) in &run.outcome.writes {
+                self.words.entry(*key).or_default().retain(|version| version.0 != at);
+            }
+        }
+        let run = execute(state, self.env, tx)?;
+        self.publish(at, &run.outcome);
+        Ok(run)
+    }
+
+    /// Works on later transactions for as long as another thread has this one.
+    fn take_guess(&self, at: usize) -> Option<Guess> {
+        if self.next.fetch_max(at + 1, Relaxed) <= at {
+            return None;
+        }
+        while self.guesses[at].try_lock().is_err() && self.guess_next() {}
+        self.guesses[at].lock().ok()?.take()
+    }
+
+    /// Whether there was a transaction left to run.
+    fn guess_next(&self) -> bool {
+        let at = self.next.fetch_add(1, Relaxed);
+        let Some(Ok(mut guess)) = self.guesses.get(at).map(Mutex::lock) else { return false };
+        if let (Ok(run), reads) = run_unrewarded(&Before(self, at), self.env, self.turns[at].0) {
+            self.publish(at, &run.outcome);
+            *guess = Some((run, reads));
+        }
+        true
+    }
+
+    fn bit(&self, (address, field): Key) -> (&AtomicU64, u64) {
+        let slot = if let Field::Slot(slot) = field { Some(slot) } else { None };
+        let hash = self.words.hasher().hash_one((address, slot));
+        (&self.written[(hash >> 6) as usize % self.written.len()], 1 << (hash % 64))
+    }
+
+    fn publish(&self, at: usize, outcome: &Outcome) {
+        if !self.helped {
+            return;
+        }
+        for code in &outcome.codes {
+            self.codes.insert(code.hash_slow(), code.clone());
+        }
+        for &(key, value) in &outcome.writes {
+            let (bits, bit) = self.bit(key);
+            bits.fetch_or(bit, Relaxed);
+            let mut versions = self.words.entry(key).or_default();
+            let place = versions.partition_point(|version| version.0 < at);
+            versions.insert(place, (at, value));
+        }
+    }
+}
+
+impl Before<'_> {
+    fn may_be_written(&self, key: Key) -> bool {
+        let (bits, bit) = self.0.bit(key);
+        bits.load(Relaxed) & bit != 0
+    }
+
+    fn written(&self, key: Key) -> Option<U256> {
+        let versions = self.0.words.get(&key)?;
+        Some(versions.iter().rfind(|version| version.0 < self.1)?.1)
+    }
+
+    fn guessed(&self) -> &dyn State {
+        self.0.turns[self.1].1
+    }
+}
+
+impl State for Before<'_> {
+    fn account(&self, address: Address) -> Result<Option<Account>> {
+        let update = |account: Option<Account>, field| match self.written((address, field)) {
+            Some(value) => Some(account.unwrap_or(Account::EMPTY).with(field, value)),
+            None => account,
+        };
+        let written = self.may_be_written((address, Field::Balance));
+        let fields = [Field::Balance, Field::Nonce, Field::Code].into_iter().filter(|_| written);
+        Ok(fields.fold(self.guessed().account(address)?, update))
+    }
+
+    fn code(&self, hash: B256) -> Result<Option<Bytecode>> {
+        Ok(self.guessed().code(hash)?.or_else(|| Some(self.0.codes.get(&hash)?.clone())))
+    }
+
+    fn slot(&self, address: Address, slot: U256) -> Result<Option<U256>> {
+        let key = (address, Field::Slot(slot));
+        match self.may_be_written(key).then(|| self.written(key)).flatten() {
+            None => self.guessed().slot(address, slot),
+            written => Ok(written),
+        }
+    }
+
+    fn block_hash(&self, number: u64) -> Result<Option<B256>> {
+        self.guessed().block_hash(number)
+    }
+}
