@@ -155,7 +155,7 @@ fn independent_swaps() -> Result<()> {
         Recorder::new(Node::new(&anvil.url)?, Rules::default(), true).block(anvil.mine())?;
     let (env, mut world) = (Rules::default().env(&recording.block)?, World::default());
     recording.transactions.iter().for_each(|tx| world.fill(&tx.pre));
-    let swaps = recording.transactions.iter().map(|tx| tx.tx_env()).collect_vec();
+    let swaps = recording.transactions.iter().map(|tx| tx.message()).collect_vec();
     let run = |threads| {
         let (mut world, mut runs) = (world.clone(), Vec::new());
         let time = time(|| runs = execute_block(&mut world, &env, &swaps, threads));

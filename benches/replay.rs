@@ -51,7 +51,7 @@ fn replays(criterion: &mut Criterion, library: &Library, cases: &[Case]) {
                     .with_cfg(case.env.cfg_env.clone())
                     .with_block(&case.env.block_env);
                 let done =
-                    context.with_db(database).build_mainnet().transact(case.tx.clone()).unwrap();
+                    context.with_db(database).build_mainnet().transact(case.tx.tx.clone()).unwrap();
                 assert_eq!(done.result.tx_gas_used(), case.recorded.outcome.gas_used);
             }
         });

@@ -99,6 +99,13 @@ impl Abi {
         decoded.unwrap_or_else(|| data(output))
     }
 
+    /// The text of an `Error(string)`.
+    #[cfg(feature = "server")]
+    pub(crate) fn reason(output: &[u8]) -> Option<String> {
+        let text = output.strip_prefix(&hex!("08c379a0"))?;
+        Some(exactly(vec![DynSolType::String], text)?.pop()?.as_str()?.into())
+    }
+
     /// A log as an event, such as `Transfer(0x…, 0x…, 5)`.
     pub fn event(&self, log: &Log) -> Option<String> {
         let (signature, mut topics) =

@@ -17,7 +17,7 @@ use revm::handler::{SYSTEM_ADDRESS, SystemCallTx};
 use revm::primitives::hardfork::SpecId;
 
 use crate::backfill::{Archive, Backfill};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::exec::{self, Payment, Run};
 use crate::outcome::{Difference, Outcome, Sides};
 use crate::parallel::{Turn, speculate, threads_for};
@@ -57,6 +57,8 @@ pub enum ChainFault {
     Transaction(Box<Case>, Mismatch),
     /// A transaction's trace starts from other values than those that the block had left.
     Discontinuity(Box<Case>, Vec<(Key, Sides<U256>)>),
+    /// A transaction cannot run here, so its recorded outcome was taken on trust.
+    Unrunnable(Box<Case>, Error),
     /// The receipts do not make the header's gas used, bloom or receipts root.
     Header(String),
     /// A recipient of withdrawals ends with another balance than the node says.
@@ -130,9 +132,14 @@ impl Chained {
         };
         // Other threads are reading the case, so what it lacks is added to a copy.
         let mut case = Cow::Borrowed(case);
-        let (run, mismatch) = match check(&case)? {
-            (checked, lacks) if lacks.is_empty() => checked,
-            _ => backfill.complete(stored, case.to_mut(), check)?,
+        let (run, mismatch) = match check(&case) {
+            Ok((checked, lacks)) if lacks.is_empty() => checked,
+            Ok(_) => backfill.complete(stored, case.to_mut(), check)?,
+            Err(native @ Error::Native(_)) => {
+                self.faults.push(ChainFault::Unrunnable(Box::new(Case::clone(&case)), native));
+                (None, None)
+            }
+            Err(error) => return Err(error),
         };
         let run = run.filter(|_| mismatch.is_none());
 
@@ -255,7 +262,7 @@ fn system_call(state: &World, env: &EvmEnv, contract: Address, input: Bytes) -> 
     exec::run(
         state,
         env,
-        &TxEnv::new_system_tx(contract, input),
+        &TxEnv::new_system_tx(contract, input).into(),
         None,
         Payment::Free(SYSTEM_ADDRESS),
     )

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 use crate::backfill::Backfill;
 use crate::error::{At, Error, Result};
@@ -36,6 +37,8 @@ pub struct Config {
     pub ports: Vec<PortSpec>,
     /// Where to write coverage by line.
     pub lcov: Option<PathBuf>,
+    /// The manifest, which need not exist.
+    pub manifest: PathBuf,
     /// The `[mirage]` section.
     pub mirage: Section,
     /// Where state outside the recordings comes from.
@@ -186,6 +189,7 @@ impl Config {
             lcov: options.lcov.as_ref().map(|path| options.root.join(path)),
             backfill: Arc::new(Backfill::new(options.rpc_url.as_deref(), &manifest.chain)),
             rules: manifest.chain,
+            manifest: path.into(),
             mirage: manifest.mirage,
         }
     }
@@ -228,6 +232,25 @@ fn ports(
     tables.into_iter().map(spec).collect()
 }
 
+/// A word on the command line, read as the manifest would read it.
+pub fn keyword<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    let word = T::deserialize(text.trim().to_lowercase().into_deserializer());
+    word.map_err(|error: value::Error| error.to_string())
+}
+
 fn read(path: &Path) -> Result<Manifest> {
-    toml::from_str(&files::text(&files::read(path, MAX_MANIFEST_BYTES)?)).invalid_at(path)
+    // An error quotes its line, where a URL may hold a key.
+    let without_urls = |error: toml::de::Error| {
+        let text = error.to_string();
+        let words = text.split_inclusive([' ', '\n']);
+        words
+            .map(|word| {
+                word.split_once("://").map_or(word.into(), |(scheme, rest)| {
+                    format!("{scheme}://…{}", &rest[rest.trim_end().len()..])
+                })
+            })
+            .collect::<String>()
+    };
+    let manifest = toml::from_str(&files::text(&files::read(path, MAX_MANIFEST_BYTES)?));
+    manifest.map_err(without_urls).invalid_at(path)
 }

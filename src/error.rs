@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use alloy_primitives::Address;
 use revm::context::result::InvalidTransaction;
 
 /// The result of anything that can be kept from running.
@@ -36,6 +37,9 @@ pub enum Error {
     /// A node failed, or its answers cannot be right.
     #[error("{0}")]
     Node(String),
+    /// The transaction needs code that only Base's own nodes have.
+    #[error("the transaction uses Base's native token precompile {0}, which cannot run locally")]
+    Native(Address),
     /// The EVM refused the transaction before running it.
     #[error("the transaction is invalid on this state: {0}")]
     Rejected(InvalidTransaction),

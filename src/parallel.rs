@@ -14,11 +14,10 @@ use alloy_primitives::{Address, B256, U256};
 use dashmap::DashMap;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use revm::bytecode::Bytecode;
-use revm::context::TxEnv;
 use smallvec::SmallVec;
 
 use crate::error::Result;
-use crate::exec::{Run, execute, fees, run_unrewarded};
+use crate::exec::{Message, Run, execute, fees, run_unrewarded};
 use crate::outcome::Outcome;
 use crate::reads::Read;
 use crate::world::{Account, Field, Key, State, World};
@@ -38,7 +37,7 @@ static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
 });
 
 /// A transaction, and a guess at the state before it for words that the block has not written.
-pub(crate) type Turn<'a> = (&'a TxEnv, &'a (dyn State + Sync));
+pub(crate) type Turn<'a> = (&'a Message, &'a (dyn State + Sync));
 
 /// A word's values, by the position of the transaction that wrote them.
 type Versions = SmallVec<[(usize, U256); 1]>;
@@ -82,7 +81,7 @@ pub(crate) fn threads_for<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> us
 pub fn execute_block(
     world: &mut World,
     env: &EvmEnv,
-    transactions: &[TxEnv],
+    transactions: &[Message],
     threads: usize,
 ) -> Vec<Result<Run>> {
     let opening = if threads > 1 { world.clone() } else { World::default() };
@@ -133,7 +132,7 @@ impl Speculation<'_> {
     pub(crate) fn commit(&self, at: usize, state: &dyn State) -> Result<Run> {
         let tx = self.turns[at].0;
         if let Some((mut run, reads)) = self.take_guess(at) {
-            let fees = || fees(self.env, tx, run.outcome.gas_used);
+            let fees = || fees(&self.env.block_env, tx, run.outcome.gas_used);
             // Code that reaches the coinbase can do more to it than a late fee makes up for.
             let holds = |read: &Read| match read {
                 Read::Account(address, _) if fees().any(|fee| fee.0 == *address) => false,

@@ -21,7 +21,16 @@ const BLOB_SCHEDULE: [(Fork, BlobParams); 5] = [
     (Fork::Cancun, BlobParams::cancun()),
 ];
 
-/// The fork schedules of the public Ethereum networks and of the chains that a manifest names.
+/// The forks of Ethereum that Base took at its start, and with Canyon, Ecotone, Isthmus and Azul.
+const BASE: [(Fork, u64); 5] = [
+    (Fork::Paris, 0),
+    (Fork::Shanghai, 1_704_992_401),
+    (Fork::Cancun, 1_710_374_401),
+    (Fork::Prague, 1_746_806_401),
+    (Fork::Osaka, 1_779_991_200),
+];
+
+/// The fork schedules of the public Ethereum networks, of Base and of the chains that a manifest names.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(transparent)]
 pub struct Rules(BTreeMap<u64, Schedule>);
@@ -38,11 +47,15 @@ impl Rules {
     /// The environment in which the transactions of `block` ran.
     pub fn env(&self, block: &Block) -> Result<EvmEnv> {
         let (header, chain) = (&block.header, block.chain_id);
+        let development = block.is_from_development_node();
         let built_in = match chain {
             1 => Fork::mainnet().to_vec(),
             11_155_111 => Fork::sepolia().to_vec(),
             17_000 => Fork::holesky().to_vec(),
             560_048 => Fork::hoodi().to_vec(),
+            // anvil's rules for Base end with Isthmus's.
+            8453 | 84532 if development => vec![(Fork::Prague, starting(Fork::Prague, 0))],
+            8453 => BASE.map(|(fork, at)| (fork, starting(fork, at))).to_vec(),
             _ => Vec::new(),
         };
         let named = self.0.get(&chain).map_or(&[][..], |schedule| &schedule.0);
@@ -50,7 +63,6 @@ impl Rules {
         let started = |(_, start): &(Fork, ForkCondition)| {
             start.active_at_timestamp_or_number(header.timestamp, header.number)
         };
-        let development = block.is_from_development_node();
         let fork = match schedule.into_iter().rfind(started) {
             // A development node may take a network's id and time without its newest fork.
             Some((Fork::Amsterdam, _)) if header.slot_number.is_none() => Fork::Bpo2,

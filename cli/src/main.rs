@@ -3,6 +3,7 @@
 mod certify;
 mod fetch;
 mod inspect;
+mod mirage;
 mod options;
 
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ use shadowtest_harness::{Arguments, Harness};
 use self::certify::CertifyArgs;
 use self::fetch::FetchArgs;
 use self::inspect::{GasArgs, TraceArgs};
+use self::mirage::MirageArgs;
 use self::options::{Depth, Selection};
 
 const NEXT_STEPS: &str = "See that shadowtest.toml describes your port, then:
@@ -88,6 +90,8 @@ enum Command {
         #[arg(long, default_value_t = 8545)]
         port: u16,
     },
+    /// Run a local fork that keeps following its chain, as a node for any client
+    Mirage(Box<MirageArgs>),
     /// Convert recordings to packs, which are small enough to commit
     Pack {
         /// A recording, or a folder of them
@@ -132,6 +136,7 @@ fn run(command: Command) -> shadowtest::Result<ExitCode> {
         Command::Trace(trace) => return trace.run(),
         Command::Gas(gas) => return gas.run(),
         Command::Fetch(fetch) => return fetch.run(),
+        Command::Mirage(mirage) => return mirage.run(),
         Command::Serve { fixtures, config, port } => {
             let config = Config::load_without_ports(
                 &Options { fixtures, config, ..Options::default() }.or_from_env()?,

@@ -136,7 +136,10 @@ fn gather(
         );
     }
     let asked_for = arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("mirage"));
-    if asked_for || (config.mirage.trials && library.recordings.iter().any(|it| it.is_whole())) {
+    if asked_for
+        || (config.mirage.trials != Some(false)
+            && library.recordings.iter().any(|it| it.is_whole()))
+    {
         for invariant in Invariant::all(&library) {
             let empty = read_as_empty.clone();
             let name = format!("mirage::{invariant}");

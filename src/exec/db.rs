@@ -2,10 +2,10 @@
 //! reports all that it lacked.
 
 use alloy_primitives::{Address, B256, U256};
-use revm::Database;
 use revm::bytecode::Bytecode;
 use revm::database_interface::DBErrorMarker;
 use revm::state::AccountInfo;
+use revm::{Database, DatabaseRef};
 
 use crate::error::{Error, Result};
 use crate::world::{Account, State, Unknown};
@@ -59,6 +59,26 @@ impl Database for Db<'_> {
 
     fn block_hash(&mut self, number: u64) -> Result<B256> {
         Ok(self.or_note(self.state.block_hash(number)?, Unknown::BlockHash(number)))
+    }
+}
+
+impl DatabaseRef for Db<'_> {
+    type Error = Error;
+
+    fn basic_ref(&self, address: Address) -> Result<Option<AccountInfo>> {
+        Self::new(self.state).basic(address)
+    }
+
+    fn code_by_hash_ref(&self, hash: B256) -> Result<Bytecode> {
+        Self::new(self.state).code_by_hash(hash)
+    }
+
+    fn storage_ref(&self, address: Address, slot: U256) -> Result<U256> {
+        Self::new(self.state).storage(address, slot)
+    }
+
+    fn block_hash_ref(&self, number: u64) -> Result<B256> {
+        Self::new(self.state).block_hash(number)
     }
 }
 

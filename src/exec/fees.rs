@@ -3,25 +3,30 @@
 
 use alloy_evm::EvmEnv;
 use alloy_primitives::{Address, U256};
-use revm::context::{Transaction, TxEnv};
+use revm::context::{BlockEnv, Transaction};
 
-use super::{Payment, Run, run};
+use super::{Message, Payment, Run, run};
 use crate::error::Result;
 use crate::reads::{Read, noting};
 use crate::world::{Field, State, Unknown};
 
 /// What each recipient gets of a transaction that used this much gas.
-pub(crate) fn fees(env: &EvmEnv, tx: &TxEnv, gas: u64) -> impl Iterator<Item = (Address, U256)> {
-    let base_fee = env.block_env.basefee.into();
-    let tip = tx.effective_gas_price(base_fee).saturating_sub(base_fee);
-    [(env.block_env.beneficiary, U256::from(tip) * U256::from(gas))].into_iter()
+pub(crate) fn fees(
+    block: &BlockEnv,
+    tx: &Message,
+    gas: u64,
+) -> impl Iterator<Item = (Address, U256)> + use<> {
+    let tip = tx.effective_gas_price(block.basefee.into()).saturating_sub(block.basefee.into());
+    let tip = tx.minted().is_none().then(|| (block.beneficiary, U256::from(tip) * U256::from(gas)));
+    let vaults = tx.charges().map(|charges| charges.vaults(gas, block.basefee));
+    tip.into_iter().chain(vaults.into_iter().flatten().filter(|(_, fee)| !fee.is_zero()))
 }
 
 /// Runs `tx` without paying those recipients, so that they are among its reads only if it looks.
 pub(crate) fn run_unrewarded(
     state: &dyn State,
     env: &EvmEnv,
-    tx: &TxEnv,
+    tx: &Message,
 ) -> (Result<Run>, Vec<Read>) {
     noting(state, |state| run(state, env, tx, None, Payment::Unrewarded))
 }

@@ -1,30 +1,33 @@
-//! revm's transaction handler, with two changes: the observer sees each call start and end, and
-//! fees can be paid for another amount of gas than was used.
+//! revm's transaction handler, with three changes: the observer sees each call start and end, fees
+//! can be paid for another amount of gas than was used, and Base's fees and deposits are known.
 
 use std::marker::PhantomData;
 
 use revm::context::JournalTr;
-use revm::context::result::{EVMError, HaltReason};
+use revm::context::result::{EVMError, HaltReason, InvalidTransaction};
+use revm::context_interface::journaled_state::account::JournaledAccountTr;
 use revm::handler::{
     EthFrame, EvmTr, FrameResult, Handler, ItemOrResult, MainnetHandler, post_execution,
+    pre_execution, validation,
 };
 use revm::interpreter::interpreter_action::FrameInit;
-use revm::interpreter::{FrameInput, Gas, GasTracker};
+use revm::interpreter::{FrameInput, Gas, GasTracker, InitialAndFloorGas};
 
 use super::observer::{enter, exit, run_stepwise};
-use super::{Evm, Payment};
+use super::{Evm, Message, Payment, fees};
 use crate::error::Error;
 
-pub(super) struct Runner<'a> {
+pub(super) struct Runner<'a, I> {
+    tx: &'a Message,
     payment: Payment,
-    evm: PhantomData<Evm<'a>>,
+    evm: PhantomData<Evm<'a, I>>,
 }
 
 type Fault = EVMError<Error>;
 
-impl Runner<'_> {
-    pub(super) fn new(payment: Payment) -> Self {
-        Self { payment, evm: PhantomData }
+impl<'a, I> Runner<'a, I> {
+    pub(super) fn new(tx: &'a Message, payment: Payment) -> Self {
+        Self { tx, payment, evm: PhantomData }
     }
 
     fn payable(&self, used: &Gas) -> Gas {
@@ -35,20 +38,51 @@ impl Runner<'_> {
     }
 }
 
-impl<'a> Handler for Runner<'a> {
-    type Evm = Evm<'a>;
+impl<'a, I> Handler for Runner<'a, I> {
+    type Evm = Evm<'a, I>;
     type Error = Fault;
     type HaltReason = HaltReason;
 
+    fn validate_env(&self, evm: &mut Evm<'a, I>) -> Result<(), Fault> {
+        if self.tx.minted().is_some() { Ok(()) } else { validation::validate_env(evm.ctx()) }
+    }
+
+    fn validate_against_state_and_deduct_caller(
+        &self,
+        evm: &mut Evm<'a, I>,
+        _: &mut InitialAndFloorGas,
+    ) -> Result<(), Fault> {
+        let (tx, journal) = (self.tx, &mut evm.ctx.journaled_state);
+        if let Some(mint) = tx.minted() {
+            let mut sender = journal.load_account_with_code_mut(tx.caller)?;
+            sender.incr_balance(mint);
+            // A creation takes its nonce later.
+            if tx.kind.is_call() {
+                sender.bump_nonce();
+            }
+            return Ok(());
+        }
+        if tx.rollup.is_some() {
+            let mut sender = journal.load_account_mut(tx.caller)?;
+            let (fee, balance) = (tx.most_spent(), *sender.balance());
+            if fee > balance {
+                let (fee, balance) = (fee.into(), balance.into());
+                return Err(InvalidTransaction::LackOfFundForMaxFee { fee, balance }.into());
+            }
+            sender.decr_balance(tx.surcharge());
+        }
+        pre_execution::validate_against_state_and_deduct_caller(evm.ctx())
+    }
+
     fn first_frame_input(
         &mut self,
-        evm: &mut Evm<'a>,
+        evm: &mut Evm<'a, I>,
         gas: &mut GasTracker,
     ) -> Result<Option<FrameInit>, Fault> {
         if self.payment == Payment::OnlyChecked {
             return Ok(None);
         }
-        let mut plain = MainnetHandler::<Evm<'a>, Fault, EthFrame>::default();
+        let mut plain = MainnetHandler::<Evm<'a, I>, Fault, EthFrame>::default();
         let Payment::Free(sender) = self.payment else { return plain.first_frame_input(evm, gas) };
         self.load_accounts(evm)?;
         let mut first = plain.first_frame_input(evm, gas)?;
@@ -61,7 +95,11 @@ impl<'a> Handler for Runner<'a> {
         Ok(first)
     }
 
-    fn run_exec_loop(&mut self, evm: &mut Evm<'a>, first: FrameInit) -> Result<FrameResult, Fault> {
+    fn run_exec_loop(
+        &mut self,
+        evm: &mut Evm<'a, I>,
+        first: FrameInit,
+    ) -> Result<FrameResult, Fault> {
         let mut next = ItemOrResult::Item(first);
         loop {
             match next {
@@ -86,15 +124,32 @@ impl<'a> Handler for Runner<'a> {
         }
     }
 
-    fn reimburse_caller(&self, evm: &mut Evm<'a>, result: &mut FrameResult) -> Result<(), Fault> {
+    fn reimburse_caller(
+        &self,
+        evm: &mut Evm<'a, I>,
+        result: &mut FrameResult,
+    ) -> Result<(), Fault> {
         let gas = self.payable(result.gas());
-        Ok(post_execution::reimburse_caller(&mut evm.ctx, &gas, Default::default())?)
+        let unused = self.tx.charges().map(|it| it.operator(gas.limit()) - it.operator(paid(&gas)));
+        Ok(post_execution::reimburse_caller(&mut evm.ctx, &gas, unused.unwrap_or_default())?)
     }
 
-    fn reward_beneficiary(&self, evm: &mut Evm<'a>, result: &mut FrameResult) -> Result<(), Fault> {
+    fn reward_beneficiary(
+        &self,
+        evm: &mut Evm<'a, I>,
+        result: &mut FrameResult,
+    ) -> Result<(), Fault> {
         if matches!(self.payment, Payment::Unrewarded | Payment::OnlyChecked) {
             return Ok(());
         }
-        Ok(post_execution::reward_beneficiary(&mut evm.ctx, &self.payable(result.gas()))?)
+        for (recipient, fee) in fees(evm.ctx.block, self.tx, paid(&self.payable(result.gas()))) {
+            evm.ctx.journaled_state.load_account_mut(recipient)?.incr_balance(fee);
+        }
+        Ok(())
     }
+}
+
+/// What is left in the reservoir of EIP-8037 is refunded.
+fn paid(gas: &Gas) -> u64 {
+    gas.used().saturating_sub(gas.reservoir())
 }

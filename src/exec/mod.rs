@@ -5,50 +5,58 @@ mod db;
 mod fees;
 mod handler;
 mod hooks;
+#[cfg(feature = "mirage-node")]
+mod inspect;
 mod observer;
+mod rollup;
 mod twist;
 
 use std::cell::RefCell;
 
 use alloy_evm::EvmEnv;
 use alloy_primitives::{Address, Bytes};
-use revm::context::result::{EVMError, ExecutionResult, InvalidTransaction};
+use revm::context::result::{EVMError, ExecutionResult, HaltReason, InvalidTransaction};
 use revm::context::{
     BlockEnv, CfgEnv, Context, FrameStack, Journal, JournalEntry, JournalInner, LocalContext, TxEnv,
 };
 use revm::handler::instructions::EthInstructions;
 use revm::handler::{EthFrame, EthPrecompiles, Handler, MainnetEvm};
-use revm::primitives::hardfork::SpecId;
 use revm::state::{AccountInfo, EvmState};
 
 use self::db::Db;
 pub(crate) use self::fees::{fees, run_unrewarded};
 use self::handler::Runner;
+#[cfg(feature = "mirage-node")]
+pub(crate) use self::inspect::trace;
 use self::observer::Watch;
 pub use self::observer::{Allowance, Call, CallKind};
 pub(crate) use self::observer::{CodeRead, Observer, Progress};
+pub(crate) use self::rollup::{BASE_FEE_VAULT, L1_FEE_VAULT, OPERATOR_FEE_VAULT};
+pub use self::rollup::{Charges, Message, Rollup};
 pub(crate) use self::twist::{TWIST, Twist};
 use crate::error::{Error, Result};
 use crate::outcome::Outcome;
 use crate::world::{Account, Field, State, Unknown};
 
 /// One execution of a transaction.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Run {
     /// Its effects.
     pub outcome: Outcome,
     /// What it returned or reverted with.
     pub output: Bytes,
+    /// Why it stopped, if it neither returned nor reverted.
+    pub halt: Option<HaltReason>,
     /// What it read that the state did not hold, and so took for empty. The caller must decide
     /// what a run with such reads is worth.
     pub unknown: Vec<Unknown>,
 }
 
 type Ctx<'a> = Context<&'a BlockEnv, &'a TxEnv, &'a CfgEnv, Db<'a>, Journal<Db<'a>>, Watch<'a>>;
-type Evm<'a> = MainnetEvm<Ctx<'a>>;
+type Evm<'a, I = ()> = MainnetEvm<Ctx<'a>, I>;
 
 /// Runs `tx` on `state`, which it leaves as it is.
-pub fn execute(state: &dyn State, env: &EvmEnv, tx: &TxEnv) -> Result<Run> {
+pub fn execute(state: &dyn State, env: &EvmEnv, tx: &Message) -> Result<Run> {
     run(state, env, tx, None, Payment::Real)
 }
 
@@ -84,31 +92,17 @@ thread_local! {
 pub(crate) fn run<'a>(
     state: &'a dyn State,
     env: &'a EvmEnv,
-    tx: &'a TxEnv,
+    tx: &'a Message,
     observer: Option<&'a mut (dyn Observer + 'a)>,
     payment: Payment,
 ) -> Result<Run> {
-    let spec = env.cfg_env.spec;
-    let Buffers { frames, mut journal, local, precompiles } =
-        BUFFERS.take().unwrap_or_else(|| Buffers::new(spec));
-    journal.set_spec_id(spec);
-    let mut instructions = EthInstructions::new_mainnet_with_spec(spec);
-    if let Some(observer) = &observer {
-        hooks::install(instructions.instruction_table_mut(), observer.wants_decisions());
-    }
-    let ctx = Context {
-        block: &env.block_env,
-        tx,
-        cfg: &env.cfg_env,
-        journaled_state: Journal::new_with_inner(Db::new(state), journal),
-        chain: Watch::new(observer),
-        local,
-        error: Ok(()),
-    };
+    let precompiles = tx.precompiles(env);
+    let kept = BUFFERS
+        .take()
+        .filter(|kept| std::ptr::eq(kept.precompiles.precompiles, precompiles.precompiles));
     let mut evm =
-        Evm { ctx, inspector: (), instruction: instructions, precompiles, frame_stack: frames };
-
-    let mut runner = Runner::new(payment);
+        kept.unwrap_or_else(|| Buffers::new(precompiles)).evm(state, env, tx, observer, ());
+    let mut runner = Runner::new(tx, payment);
     let result = match payment {
         Payment::Free(_) => runner.run_system_call(&mut evm),
         _ => runner.run(&mut evm),
@@ -116,7 +110,9 @@ pub(crate) fn run<'a>(
 
     let Journal { database, inner: mut journal } = evm.ctx.journaled_state;
     let mut touched = journal.finalize();
-    let run = result.map(|result| Run::new(result, &touched, database.unknown));
+    let run =
+        result.map(|result| Run::new(result, &touched, database.unknown)).map_err(Error::from);
+    let native = tx.rollup.and_then(|_| rollup::native_precompile(&touched));
     touched.clear();
     journal.state = touched;
     BUFFERS.set(Some(Buffers {
@@ -125,20 +121,61 @@ pub(crate) fn run<'a>(
         local: evm.ctx.local,
         precompiles: evm.precompiles,
     }));
-    run.map_err(|error| match error {
-        EVMError::Database(error) => error,
-        EVMError::Transaction(invalid) => Error::Rejected(invalid),
-        other => Error::Rejected(InvalidTransaction::Str(other.to_string().into())),
-    })
+    match (native, tx.minted(), run) {
+        (Some(precompile), ..) => Err(Error::Native(precompile)),
+        (_, Some(mint), Err(Error::Rejected(_))) => tx.failed_deposit(mint, state),
+        (_, Some(mint), Ok(run)) if run.halt.is_some() => {
+            Ok(Run { outcome: tx.failed_deposit(mint, state)?.outcome, ..run })
+        }
+        (.., run) => run,
+    }
 }
 
 impl Buffers {
-    fn new(spec: SpecId) -> Self {
+    fn new(precompiles: EthPrecompiles) -> Self {
         Self {
             frames: FrameStack::new_prealloc(8),
             journal: JournalInner::new(),
             local: LocalContext::default(),
-            precompiles: EthPrecompiles::new(spec),
+            precompiles,
+        }
+    }
+
+    #[inline(always)]
+    fn evm<'a, I>(
+        self,
+        state: &'a dyn State,
+        env: &'a EvmEnv,
+        tx: &'a TxEnv,
+        observer: Option<&'a mut (dyn Observer + 'a)>,
+        inspector: I,
+    ) -> Evm<'a, I> {
+        let (Self { frames, mut journal, local, precompiles }, spec) = (self, env.cfg_env.spec);
+        journal.set_spec_id(spec);
+        let mut instructions = EthInstructions::new_mainnet_with_spec(spec);
+        if let Some(observer) = &observer {
+            hooks::install(instructions.instruction_table_mut(), observer.wants_decisions());
+        }
+        let ctx = Context {
+            block: &env.block_env,
+            tx,
+            cfg: &env.cfg_env,
+            journaled_state: Journal::new_with_inner(Db::new(state), journal),
+            chain: Watch::new(observer),
+            local,
+            error: Ok(()),
+        };
+        let precompiles = EthPrecompiles { spec, ..precompiles };
+        Evm { ctx, inspector, instruction: instructions, precompiles, frame_stack: frames }
+    }
+}
+
+impl From<EVMError<Self>> for Error {
+    fn from(error: EVMError<Self>) -> Self {
+        match error {
+            EVMError::Database(error) => error,
+            EVMError::Transaction(invalid) => Self::Rejected(invalid),
+            other => Self::Rejected(InvalidTransaction::Str(other.to_string().into())),
         }
     }
 }
@@ -146,6 +183,11 @@ impl Buffers {
 impl Run {
     fn new(result: ExecutionResult, touched: &EvmState, unknown: Vec<Unknown>) -> Self {
         let output = result.output().cloned().unwrap_or_default();
+        let halt = if let ExecutionResult::Halt { reason, .. } = &result {
+            Some(reason.clone())
+        } else {
+            None
+        };
         let mut outcome = Outcome {
             success: Some(result.is_success()),
             gas_used: result.tx_gas_used(),
@@ -154,7 +196,7 @@ impl Run {
             codes: Vec::new(),
         };
         outcome.write_all(touched);
-        Self { outcome, output, unknown }
+        Self { outcome, output, halt, unknown }
     }
 }
 

@@ -156,7 +156,7 @@ impl<'a> Watch<'a> {
     }
 }
 
-pub(super) fn enter(evm: &mut Evm<'_>, frame: &mut FrameInput) {
+pub(super) fn enter<I>(evm: &mut Evm<'_, I>, frame: &mut FrameInput) {
     let ctx = &mut evm.ctx;
     let Some(observer) = &mut ctx.chain.observer else { return };
     let account = |address| ctx.journaled_state.inner.state.get(&address).map(|found| &found.info);
@@ -223,8 +223,8 @@ pub(super) fn exit(ctx: &mut Ctx<'_>, result: &mut FrameResult) {
 }
 
 /// Runs the innermost frame until it calls or ends, reporting each instruction.
-pub(super) fn run_stepwise(
-    evm: &mut Evm<'_>,
+pub(super) fn run_stepwise<I>(
+    evm: &mut Evm<'_, I>,
 ) -> Result<FrameInitOrResult<EthFrame>, EVMError<Error>> {
     let (table, costs) = (evm.instruction.instruction_table(), evm.instruction.gas_table());
     let frame = evm.frame_stack.get();

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 
 use alloy_evm::EvmEnv;
 use alloy_primitives::{Bytes, U256};
-use revm::context::TxEnv;
 
 use super::actors;
 use super::catalog::Catalog;
@@ -16,7 +15,7 @@ use super::stage::Stage;
 use super::{Form, Step};
 use crate::coverage::Coverage;
 use crate::error::{Error, Result};
-use crate::exec::{self, Payment, Run};
+use crate::exec::{self, Message, Payment, Run};
 use crate::outcome::{Outcome, Sides};
 use crate::port::{Placement, Port, Unplaced, free_call};
 use crate::shadow::tracer::{Gas, Setup};
@@ -197,23 +196,21 @@ impl<'a> Rig<'a> {
         self.stage.env.block_env.number + U256::from(time.div_ceil(SECONDS_PER_BLOCK))
     }
 
-    pub(super) fn transaction(&self, world: &World, step: &Step) -> TxEnv {
+    pub(super) fn transaction(&self, world: &World, step: &Step) -> Message {
         let is_contract = || world.get(step.from).is_some_and(|account| account.has_code());
         let origin = self
             .stage
             .origin
             .unwrap_or_else(|| if is_contract() { actors::people()[0].address } else { step.from });
-        TxEnv {
-            value: step.value,
-            gas_limit: self.stage.gas,
-            ..free_call(origin, step.to, step.input.clone())
-        }
+        let mut call = free_call(origin, step.to, step.input.clone());
+        (call.tx.value, call.tx.gas_limit) = (step.value, self.stage.gas);
+        call
     }
 
     fn look_closer(
         &self,
         worlds: &Worlds,
-        tx: &TxEnv,
+        tx: &Message,
         step: &Step,
         compared: &mut Compared,
     ) -> Result<()> {
@@ -254,7 +251,7 @@ impl<'a> Rig<'a> {
         Ok(())
     }
 
-    fn setup<'s>(&'s self, world: &'s World, tx: &'s TxEnv, step: &Step) -> Setup<'s> {
+    fn setup<'s>(&'s self, world: &'s World, tx: &'s Message, step: &Step) -> Setup<'s> {
         let (payment, target) = (Payment::Free(step.from), &self.port.target);
         Setup {
             world,

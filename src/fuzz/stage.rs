@@ -81,7 +81,7 @@ impl Stage {
     /// Runs a call with the deployed code, and leaves the world as it is.
     fn try_call(&self, step: &Step) -> Result<Run> {
         let mut tx = free_call(step.from, step.to, step.input.clone());
-        tx.value = step.value;
+        tx.tx.value = step.value;
         exec::run(&self.world, &self.env, &tx, None, Payment::Free(step.from))
     }
 

@@ -3,17 +3,19 @@
 use std::fmt::Display;
 
 use alloy_consensus::{SignableTransaction, Transaction as _, TxEip1559, TxLegacy};
+use alloy_eips::Encodable2718;
 use alloy_evm::EvmEnv;
 use alloy_primitives::{Address, B256, Bytes, Signature, TxKind, U256};
 use revm::context::TxEnv;
 use revm::context::result::InvalidTransaction as Invalid;
 
 use super::action::{Action, Setting};
-use super::{Class, Follower};
+use super::{Class, Follower, Interest};
 use crate::abi::{Abi, calldata};
 use crate::error::{Error, Result};
-use crate::exec::{self, Payment, Run};
-use crate::recording::{Envelope, Transaction};
+use crate::exec::{self, Charges, Message, Payment, Rollup, Run};
+use crate::reads::{Read, noting};
+use crate::recording::{Envelope, RollupReceipt, Signed, Transaction};
 use crate::world::{Field, Key, State, Unknown};
 
 /// How many local transactions can be pending.
@@ -57,15 +59,15 @@ impl Tx {
     }
 
     /// As the EVM takes it from a sender with this nonce, at the base fee of `env`.
-    pub fn env(&self, env: &EvmEnv, nonce: u64) -> TxEnv {
-        self.unsigned(env, nonce, 1).tx_env()
+    pub fn env(&self, env: &EvmEnv, nonce: u64) -> Message {
+        self.unsigned(env, nonce, 1).message()
     }
 
     /// It pays no tip, and up to `headroom` times the base fee of `env`.
     pub(super) fn unsigned(&self, env: &EvmEnv, nonce: u64, headroom: u128) -> Transaction {
         let (Self { from, to, value, input, gas: gas_limit }, chain_id) =
             (self.clone(), env.cfg_env.chain_id);
-        let envelope: Envelope = match u128::from(env.block_env.basefee) * headroom {
+        let signed: Signed = match u128::from(env.block_env.basefee) * headroom {
             0 => TxLegacy {
                 chain_id: Some(chain_id),
                 nonce,
@@ -90,7 +92,7 @@ impl Tx {
             .into_signed(stand_in_signature(from))
             .into(),
         };
-        Transaction::new(from, envelope)
+        Transaction::new(from, signed.into())
     }
 }
 
@@ -118,10 +120,27 @@ impl Follower {
         self.make_on_any_account(Setting::Word((address, Field::Balance), balance))
     }
 
-    /// Watches a contract as a protocol. Returns whether the list had room for it.
-    pub fn watch(&mut self, address: Address) -> bool {
-        self.watch.raise(address, Class::Protocol, &self.settings);
-        self.watch.is_watched(address)
+    /// Watches a contract, or one market of it. It is an error if the list is full.
+    pub fn watch(&mut self, address: Address, market: Option<B256>) -> Result<()> {
+        let mut watch = self.watch.clone();
+        watch.raise(
+            (address, market.as_slice()),
+            Class::Protocol,
+            Interest::Watched,
+            &self.settings,
+        );
+        if !watch.is_watched(address) {
+            let most = self.settings.max_watched;
+            return Err(Error::Config(format!("cannot watch {address}: `max_watched` is {most}")));
+        }
+        self.watch = watch;
+        Ok(())
+    }
+
+    pub(super) fn watch_as_configured(&mut self) -> Result<()> {
+        let settings = self.settings.clone();
+        let mut watched = settings.router.adapters.iter().flat_map(|adapter| adapter.watched());
+        watched.try_for_each(|(address, market)| self.watch(address, market))
     }
 
     /// Takes a contract off the watch list. Returns whether it was there.
@@ -151,6 +170,13 @@ impl Follower {
         self.queue.transactions().map(|(_, tx)| &**tx)
     }
 
+    /// Takes back the pending transactions that are `unwanted`. Returns whether there was any.
+    pub fn cancel(&mut self, unwanted: impl Fn(&Transaction) -> bool) -> bool {
+        let places: Vec<_> =
+            self.queue.transactions().filter(|it| unwanted(it.1)).map(|it| it.0).collect();
+        places.iter().filter_map(|place| self.queue.0.remove(place)).count() > 0
+    }
+
     /// One word of its state.
     pub fn word(&self, key: Key) -> Result<U256> {
         self.settings.word(self.state(), key)
@@ -159,10 +185,33 @@ impl Follower {
     /// Runs a call on its state, for free and to no effect.
     pub fn call(&self, tx: &Tx) -> Result<Run> {
         let env = self.env()?;
-        let run = exec::run(self.state(), &env, &tx.env(&env, 0), None, Payment::Free(tx.from))?;
+        let run = exec::run(
+            self.state(),
+            &env,
+            &self.as_call(tx.env(&env, 0).tx),
+            None,
+            Payment::Free(tx.from),
+        )?;
         let lacks = |unknown: &Unknown| *unknown != Unknown::Account(tx.from);
         self.settings.allow(&run.unknown.iter().copied().filter(lacks).collect::<Vec<_>>())?;
         Ok(run)
+    }
+
+    /// A call pays no fees on Base, but runs under its rules.
+    pub(super) fn as_call(&self, tx: TxEnv) -> Message {
+        Message { tx, rollup: self.is_on_base().then(|| Rollup::Charged(Charges::default())) }
+    }
+
+    fn is_on_base(&self) -> bool {
+        self.settings.base || self.head().is_on_base()
+    }
+
+    /// What a call reads of its state.
+    pub(super) fn probe(&self, tx: &Tx) -> Result<Vec<Read>> {
+        let (env, free) = (self.env()?, Payment::Free(tx.from));
+        let (run, reads) =
+            noting(self.state(), |state| exec::run(state, &env, &tx.env(&env, 0), None, free));
+        run.map(|_| reads)
     }
 
     /// The first word that a function returns.
@@ -183,7 +232,11 @@ impl Follower {
 
     /// Queues a transaction that the next block could take if its nonce were due. It replaces a
     /// pending one with that nonce only by paying a tenth more, as on geth.
-    pub(super) fn submit(&mut self, local: Transaction) -> Result<B256> {
+    pub(super) fn submit(&mut self, mut local: Transaction) -> Result<B256> {
+        if self.is_on_base() {
+            let encoded = local.envelope.encoded_2718();
+            local.rollup = Some(RollupReceipt::priced(&encoded, self.head(), self.state())?);
+        }
         let refuse = |reason: &'static str| Err(Error::Rejected(Invalid::Str(reason.into())));
         let (envelope, hash) = (&local.envelope, local.hash);
         self.check(&local)?;
@@ -210,7 +263,7 @@ impl Follower {
 
     /// Whether a transaction is valid, but for a nonce that is not due yet and for the base fee.
     fn check(&self, local: &Transaction) -> Result<()> {
-        let (mut env, tx) = (self.env()?, local.tx_env());
+        let (mut env, tx) = (self.env()?, local.message());
         let nonce = self.word((tx.caller, Field::Nonce))?.saturating_to();
         if tx.nonce < nonce {
             return Err(Error::Rejected(Invalid::NonceTooLow { tx: tx.nonce, state: nonce }));
@@ -233,14 +286,17 @@ impl Follower {
         self.make_on_any_account(setting)
     }
 
-    fn make_on_any_account(&mut self, setting: Setting) -> Result<()> {
+    pub(super) fn make_on_any_account(&mut self, setting: Setting) -> Result<()> {
         let (address, field) = setting.key();
         setting.make(&mut self.now.state.dirty, &self.now.state.pinned)?;
+        if field == Field::Code {
+            self.now.state.dirty.heal(setting.key(), &self.now.state.pinned)?;
+        }
         match Class::of_change(field) {
             Class::ReadOnly if self.state().account(address)?.is_some_and(|it| it.has_code()) => {}
             Class::ReadOnly => self.watch.add_holder(address),
             _ if matches!(&setting, Setting::Code(_, code) if code.is_empty()) => {}
-            class => _ = self.watch.raise(address, class, &self.settings),
+            class => _ = self.watch.raise((address, &[]), class, Interest::Changed, &self.settings),
         }
         self.now.sets.push(Action::Set(setting));
         Ok(())

@@ -3,14 +3,14 @@
 
 use alloy_evm::EvmEnv;
 use alloy_primitives::{Address, B256, U256};
+use itertools::Itertools;
 use rayon::prelude::*;
 use revm::bytecode::Bytecode;
-use revm::context::TxEnv;
 
 use super::cache::Pinned;
 use super::{Detail, Mode, Settings};
-use crate::error::Result;
-use crate::exec::{fees, run_unrewarded};
+use crate::error::{Error, Result};
+use crate::exec::{Message, fees, run_unrewarded};
 use crate::reads::Read;
 use crate::recording::{Block, Recording, Transaction};
 use crate::world::{Account, State, Unknown, World};
@@ -23,13 +23,14 @@ pub struct Arrival {
     pub(super) transactions: Vec<Audited>,
     /// What now stands in place of the block that the fork started from, if that was replaced.
     pub(super) new_start: Option<Block>,
+    pub(super) base_fee: Option<u64>,
 }
 
 /// A real transaction, with what its trace does not tell.
 #[derive(Clone, Debug)]
 pub(super) struct Audited {
     pub(super) real: Transaction,
-    pub(super) tx: TxEnv,
+    pub(super) tx: Message,
     /// The accounts that it reads, if it comes out as traced when run on the trace's own state. A
     /// trace hides reads of empty accounts, and shows the coinbase whether or not the code looks.
     pub(super) accounts: Option<Vec<Address>>,
@@ -46,14 +47,14 @@ impl Arrival {
                 parent.upstream.block(parent.pin.number + 1, detail)?;
             let env = settings.rules.env(&block)?;
             let audit = |mut real: Transaction| {
-                let tx = real.tx_env();
+                let tx = real.message();
                 let traced = detail != Detail::Receipts;
                 let accounts =
                     traced.then(|| audit(&mut real, &tx, &env, &block, parent)).flatten();
                 Audited { real, tx, accounts }
             };
             let transactions = transactions.into_par_iter().map(audit).collect();
-            Ok(Self { block, env, transactions, new_start: None })
+            Ok(Self { block, env, transactions, new_start: None, base_fee: None })
         };
         if settings.mode == Mode::Watched {
             return fetch(Detail::Receipts);
@@ -68,6 +69,12 @@ impl Arrival {
         &self.block
     }
 
+    /// Shows the block with another base fee, which only local transactions pay.
+    #[must_use]
+    pub fn with_base_fee(self, base_fee: Option<u64>) -> Self {
+        Self { base_fee: self.block.header.base_fee_per_gas.and(base_fee), ..self }
+    }
+
     /// How many transactions it has.
     pub fn transaction_count(&self) -> usize {
         self.transactions.len()
@@ -77,15 +84,27 @@ impl Arrival {
 /// Also puts the empty accounts that the trace hid into it.
 fn audit(
     real: &mut Transaction,
-    tx: &TxEnv,
+    tx: &Message,
     env: &EvmEnv,
     block: &Block,
     parent: &Pinned,
 ) -> Option<Vec<Address>> {
     let state = Traced(&real.pre, block, parent);
     let (run, reads) = run_unrewarded(&state, env, tx);
-    let mut run = run.ok()?;
-    fees(env, tx, run.outcome.gas_used).try_for_each(|fee| run.reward(fee, &state)).ok()?;
+    let mut run = match run {
+        // Its trace has to be taken on trust.
+        Err(Error::Native(_)) => {
+            let paid =
+                fees(&env.block_env, tx, real.outcome.gas_used).map(|fee| fee.0).collect_vec();
+            return Some(
+                real.pre.accounts.keys().filter(|it| !paid.contains(it)).copied().collect(),
+            );
+        }
+        run => run.ok()?,
+    };
+    fees(&env.block_env, tx, run.outcome.gas_used)
+        .try_for_each(|fee| run.reward(fee, &state))
+        .ok()?;
 
     let delegates = real.absent_delegates();
     let hidden = run.unknown.iter().map(|unknown| match unknown {

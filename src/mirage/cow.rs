@@ -6,11 +6,10 @@ use alloy_evm::EvmEnv;
 use alloy_primitives::{Address, B256, Bytes, U256};
 use rayon::prelude::*;
 use revm::bytecode::Bytecode;
-use revm::context::TxEnv;
 
 use super::dirty::{DirtyStore, Over, layered_state};
 use crate::error::Result;
-use crate::exec::{Run, execute};
+use crate::exec::{Message, Run, execute};
 use crate::world::{Account, Field, Key, State, bytecode};
 
 type Baseline = dyn State + Send + Sync;
@@ -52,7 +51,7 @@ impl CowState {
     }
 
     /// Runs a transaction and makes its changes, or none if it is invalid or a read fails.
-    pub fn transact(&mut self, env: &EvmEnv, tx: &TxEnv) -> Result<Run> {
+    pub fn transact(&mut self, env: &EvmEnv, tx: &Message) -> Result<Run> {
         let (run, mut overlay) = (execute(self, env, tx)?, self.overlay.clone());
         overlay.apply(&run.outcome, &*self.baseline)?;
         self.overlay = overlay;

@@ -1,9 +1,11 @@
 //! What came of following a block.
 
+use std::fmt;
 use std::sync::Arc;
 
 use alloy_primitives::{Address, B256, Bytes};
 
+use super::Route;
 use crate::error::Error;
 use crate::outcome::Outcome;
 use crate::recording::{Block, Transaction};
@@ -13,6 +15,8 @@ use crate::recording::{Block, Transaction};
 pub struct Followed {
     /// The block as upstream has it, or as a detached fork made it.
     pub block: Arc<Block>,
+    /// The base fee of its local transactions, if that was set to another than the real one.
+    pub base_fee: Option<u64>,
     /// The local transactions at its top, each with what it returned or reverted with.
     pub local: Vec<(Transaction, Bytes)>,
     /// The local transactions that can never be included, and why.
@@ -36,6 +40,8 @@ pub struct Real {
     pub tx: Transaction,
     /// What the fork made of it.
     pub fate: Fate,
+    /// What it is, and what `watched` mode does about it.
+    pub route: Route,
 }
 
 /// What the fork made of a real transaction.
@@ -47,6 +53,8 @@ pub enum Fate {
     Ran(Outcome),
     /// It cannot be included, for this reason.
     Invalid(String),
+    /// It meets a local difference and cannot run here, for this reason. It keeps its real outcome.
+    Unrunnable(String),
 }
 
 /// How a real transaction fails only on the fork.
@@ -56,6 +64,8 @@ pub enum Divergence {
     Reverts,
     /// It cannot be included, for this reason.
     Invalid(String),
+    /// It meets a local difference and cannot run here, for this reason. It keeps its real outcome.
+    Unrunnable(String),
 }
 
 impl Followed {
@@ -70,12 +80,22 @@ impl Followed {
     }
 }
 
+impl fmt::Display for Divergence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Reverts => f.write_str("it reverts, and succeeded upstream"),
+            Self::Invalid(reason) => write!(f, "it is invalid: {reason}"),
+            Self::Unrunnable(reason) => f.write_str(reason),
+        }
+    }
+}
+
 impl Real {
     /// What it did on the fork, if it was valid. In a kept outcome, the balances that gain fees
     /// are upstream's.
     pub fn outcome(&self) -> Option<&Outcome> {
         match &self.fate {
-            Fate::Kept => Some(&self.tx.outcome),
+            Fate::Kept | Fate::Unrunnable(_) => Some(&self.tx.outcome),
             Fate::Ran(outcome) => Some(outcome),
             Fate::Invalid(_) => None,
         }
@@ -83,10 +103,17 @@ impl Real {
 
     /// How it has come to fail, if it has.
     pub fn divergence(&self) -> Option<Divergence> {
-        match &self.fate {
-            Fate::Invalid(reason) => Some(Divergence::Invalid(reason.clone())),
-            Fate::Ran(Outcome { success: Some(false), .. }) => {
-                (self.tx.outcome.success == Some(true)).then_some(Divergence::Reverts)
+        self.fate.divergence(&self.tx)
+    }
+}
+
+impl Fate {
+    pub(super) fn divergence(&self, real: &Transaction) -> Option<Divergence> {
+        match self {
+            Self::Invalid(reason) => Some(Divergence::Invalid(reason.clone())),
+            Self::Unrunnable(reason) => Some(Divergence::Unrunnable(reason.clone())),
+            Self::Ran(Outcome { success: Some(false), .. }) => {
+                (real.outcome.success == Some(true)).then_some(Divergence::Reverts)
             }
             _ => None,
         }

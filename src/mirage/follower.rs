@@ -58,7 +58,7 @@ impl Follower {
     pub fn new(upstream: Arc<dyn Upstream>, start: u64, settings: Settings) -> Result<Self> {
         let head = Arc::new(header(&*upstream, start)?);
         let state = HybridDB::historical(upstream, head.pin(), &settings);
-        Ok(Self {
+        let mut fork = Self {
             now: Position { forked: head.clone(), head, state, sets: Actions::default() },
             start,
             detached: settings.mode == Mode::None,
@@ -66,7 +66,9 @@ impl Follower {
             watch: WatchList::default(),
             queue: Actions::default(),
             past: OrdMap::new(),
-        })
+        };
+        fork.watch_as_configured()?;
+        Ok(fork)
     }
 
     /// A fork from `offset` blocks before upstream's head.
@@ -92,7 +94,7 @@ impl Follower {
 
     /// The rules of that block, under the local chain id.
     pub fn env(&self) -> Result<EvmEnv> {
-        self.now.env_of(self.head(), &self.settings)
+        local_env(&self.now.forked, self.head(), &self.settings)
     }
 
     /// The chain that it follows.
@@ -162,12 +164,15 @@ impl Follower {
         let (before, settings, env) =
             (next.now.clone(), next.settings.clone(), arrival.env.clone());
         let mut passage = before.passage(&arrival.block, &env, &next.watch, &settings);
-        let done = passage.local(&mut next.queue)?;
+        let mut shown = arrival.block.clone();
+        shown.header.base_fee_per_gas = arrival.base_fee.or(shown.header.base_fee_per_gas);
+        let done =
+            passage.local(&mut next.queue, &local_env(&arrival.block, &shown, &settings)?)?;
         let fates = passage.real(&mut arrival.transactions)?;
         let Passage {
             mut dirty, upstream: Midway { seen, destroyed, .. }, watch, followed, ..
         } = passage;
-        let Arrival { block, transactions, .. } = arrival;
+        let Arrival { block, transactions, base_fee, .. } = arrival;
         for (address, amount) in block.paid_outside_transactions() {
             dirty.credit(address, amount);
         }
@@ -181,12 +186,16 @@ impl Follower {
         (next.now.forked, next.watch) = (block.clone(), watch);
         next.advance(
             Checkpoint { position: before, done },
-            block.clone(),
+            shown.into(),
             HybridDB { dirty, pinned },
         );
         *self = next;
-        let real = transactions.into_iter().zip(fates).map(|(it, fate)| Real { tx: it.real, fate });
-        Ok(Followed { block, real: real.collect(), undone, ..followed })
+        let real = transactions.into_iter().zip(fates).map(|(it, (fate, route))| Real {
+            tx: it.real,
+            fate,
+            route,
+        });
+        Ok(Followed { block, base_fee, real: real.collect(), undone, ..followed })
     }
 
     /// Stops following for good, so that it can mine blocks of its own.
@@ -201,19 +210,25 @@ impl Follower {
             number: head.header.number + 1,
             parent_hash: head.hash,
             timestamp: head.header.timestamp.saturating_add(seconds),
-            base_fee_per_gas: head.header.next_block_base_fee(BaseFeeParams::ethereum()),
+            base_fee_per_gas: self.next_base_fee(),
             mix_hash: keccak256(head.hash),
             ..empty.header
         };
         Block { header, ..empty }
     }
 
+    /// By Ethereum's rule. While it follows, a base fee that was set for the head does not last.
+    pub(super) fn next_base_fee(&self) -> Option<u64> {
+        let last = if self.detached { self.head() } else { &self.now.forked };
+        last.header.next_block_base_fee(BaseFeeParams::ethereum())
+    }
+
     /// Detaches, and mines a block with the pending transactions. An error changes nothing.
     pub fn mine(&mut self, mut block: Block) -> Result<Followed> {
         let (before, mut queue) = (self.now.clone(), self.queue.clone());
-        let env = before.env_of(&block, &self.settings)?;
+        let env = local_env(&before.forked, &block, &self.settings)?;
         let mut passage = before.passage(&before.forked, &env, &self.watch, &self.settings);
-        let done = passage.local(&mut queue)?;
+        let done = passage.local(&mut queue, &env)?;
         let Passage { mut dirty, watch, followed, .. } = passage;
         block.seal(followed.local.iter().map(|(tx, _)| tx));
         dirty.add_block(block.header.number, block.hash);
@@ -255,19 +270,14 @@ impl Follower {
     }
 }
 
-impl Position {
-    /// A local block keeps the rules of the last real one, however far its time has been moved.
-    pub(super) fn env_of(&self, block: &Block, settings: &Settings) -> Result<EvmEnv> {
-        let (mut env, header) = (settings.rules.env(&self.forked)?, &block.header);
-        settings.localise(&mut env);
-        let at = &mut env.block_env;
-        (at.number, at.timestamp) = (U256::from(header.number), U256::from(header.timestamp));
-        (at.beneficiary, at.gas_limit) = (header.beneficiary, header.gas_limit);
-        at.basefee = header.base_fee_per_gas.unwrap_or_default();
-        at.prevrandao = at.prevrandao.map(|_| header.mix_hash);
-        Ok(env)
+/// Two are the same only if they were made as one.
+impl PartialEq for Checkpoint {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
     }
+}
 
+impl Position {
     /// The start of a block after this position, in which upstream's state is that of `real`.
     pub(super) fn passage<'a>(
         &'a self,
@@ -281,6 +291,20 @@ impl Position {
         let (dirty, watch) = (self.state.dirty.clone(), watch.clone());
         Passage { dirty, upstream, watch, followed: Followed::default(), settings, env }
     }
+}
+
+/// The rules of local transactions in `block`. They stay those of the last `real` block, however
+/// far time has been moved.
+pub(super) fn local_env(real: &Block, block: &Block, settings: &Settings) -> Result<EvmEnv> {
+    let (mut env, header) = (settings.rules.env(real)?, &block.header);
+    // A contract can be impersonated.
+    (env.cfg_env.chain_id, env.cfg_env.disable_eip3607) = (settings.chain_id, true);
+    let at = &mut env.block_env;
+    (at.number, at.timestamp) = (U256::from(header.number), U256::from(header.timestamp));
+    (at.beneficiary, at.gas_limit) = (header.beneficiary, header.gas_limit);
+    at.basefee = header.base_fee_per_gas.unwrap_or_default();
+    at.prevrandao = at.prevrandao.map(|_| header.mix_hash);
+    Ok(env)
 }
 
 fn header(upstream: &dyn Upstream, number: u64) -> Result<Block> {

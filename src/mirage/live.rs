@@ -45,10 +45,12 @@ impl Poller {
         self.head
     }
 
-    /// Waits for the next poll, if the last one has nothing more to give.
-    pub fn wait(&self) {
-        if self.left == 0 {
-            std::thread::sleep(self.due.saturating_duration_since(Instant::now()));
+    /// How long until [`Self::next`] should be called.
+    pub fn due_in(&self) -> Duration {
+        if self.left > 0 {
+            Duration::ZERO
+        } else {
+            self.due.saturating_duration_since(Instant::now())
         }
     }
 
@@ -58,7 +60,7 @@ impl Poller {
             self.due = Instant::now() + self.interval;
             match fork.upstream().head() {
                 Ok(head) => (self.head, self.left) = (head, self.burst),
-                Err(error) => return self.pause(error),
+                Err(error) => return self.fail(error),
             }
             let lag = self.head.saturating_sub(fork.head().header.number);
             if lag > MOST_QUIET_LAG {
@@ -74,13 +76,17 @@ impl Poller {
                 self.left = 0;
                 last.map_or(Progress::Idle, Progress::Block)
             }
-            Err(error) => self.pause(error),
+            Err(error) => self.fail(error),
         }
     }
 
     /// Holds off for the interval.
-    pub fn pause<B>(&mut self, error: Error) -> Progress<B> {
+    pub fn pause(&mut self) {
         (self.left, self.due) = (0, Instant::now() + self.interval);
+    }
+
+    fn fail<B>(&mut self, error: Error) -> Progress<B> {
+        self.pause();
         Progress::Paused(error)
     }
 }
@@ -93,10 +99,10 @@ impl Follower {
         mut each: impl FnMut(&mut Self, Progress<Followed>) -> ControlFlow<T>,
     ) -> T {
         loop {
-            poller.wait();
+            std::thread::sleep(poller.due_in());
             let progress = match poller.next(self) {
                 Progress::Block(arrival) => {
-                    self.follow(arrival).map_or_else(|error| poller.pause(error), Progress::Block)
+                    self.follow(arrival).map_or_else(|error| poller.fail(error), Progress::Block)
                 }
                 Progress::Idle => Progress::Idle,
                 Progress::Lagging(lag) => Progress::Lagging(lag),

@@ -27,6 +27,7 @@ mod action;
 mod agent;
 mod arrival;
 mod cache;
+mod cheats;
 mod classify;
 mod cow;
 mod dirty;
@@ -36,7 +37,12 @@ mod hybrid;
 mod invariants;
 mod live;
 mod midway;
+#[cfg(feature = "mirage-node")]
+pub mod node;
 mod passage;
+#[cfg(feature = "mirage-node")]
+mod retrace;
+mod router;
 mod section;
 mod settings;
 mod upstream;
@@ -45,6 +51,7 @@ mod watch;
 pub use self::acting::Tx;
 pub use self::agent::{Agent, Attempt};
 pub use self::arrival::Arrival;
+pub use self::cheats::Reading;
 pub use self::classify::{Class, DiffClassifier};
 pub use self::cow::CowState;
 pub use self::dirty::DirtyStore;
@@ -53,7 +60,11 @@ pub use self::follower::Follower;
 pub use self::hybrid::HybridDB;
 pub use self::invariants::Invariant;
 pub use self::live::{Poller, Progress};
-pub use self::section::Section;
+pub use self::router::{
+    Activity, Adapter, Catalog, Dropped, Kind, Network, Protocol, Route, Router, RouterOptions,
+    Strategy,
+};
+pub use self::section::{Level, Secret, Section};
 pub use self::settings::{Mode, Settings};
 pub use self::upstream::{Detail, Pin, Recordings, Upstream};
-pub use self::watch::{WatchList, Watched};
+pub use self::watch::{Interest, WatchList, Watched};

@@ -1,10 +1,12 @@
 //! How a fork follows.
 
-use alloy_evm::EvmEnv;
+use std::fmt;
+
 use alloy_primitives::{Address, U256};
 use revm::precompile::Precompiles;
 use serde::{Deserialize, Serialize};
 
+use super::Router;
 use crate::error::{Error, Result};
 use crate::rules::Rules;
 use crate::world::{Account, Key, State, Unknown};
@@ -39,16 +41,15 @@ pub struct Settings {
     pub cache_lifetime: u64,
     /// How many contracts can be watched.
     pub max_watched: usize,
+    /// Whether local transactions pay Base's fees although upstream does not have Base's id.
+    pub base: bool,
+    /// Which transactions `watched` mode runs, and what each is.
+    pub router: Router,
     /// Upstream's forks.
     pub rules: Rules,
 }
 
 impl Settings {
-    /// Makes a block's rules those for local transactions, which may come from contracts too.
-    pub(super) fn localise(&self, env: &mut EvmEnv) {
-        (env.cfg_env.chain_id, env.cfg_env.disable_eip3607) = (self.chain_id, true);
-    }
-
     pub(super) fn word(&self, state: &dyn State, key: Key) -> Result<U256> {
         let empty = || Account::EMPTY.word(key.1).unwrap_or_default();
         state.value(key)?.map_or_else(|| self.allow(&[Unknown::of(key)]).map(|_| empty()), Ok)
@@ -71,6 +72,12 @@ impl Settings {
     }
 }
 
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -81,6 +88,8 @@ impl Default for Settings {
             cache: 1 << 17,
             cache_lifetime: 0,
             max_watched: 64,
+            base: false,
+            router: Router::default(),
             rules: Rules::default(),
         }
     }

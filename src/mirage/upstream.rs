@@ -88,6 +88,11 @@ impl Recordings {
         self.blocks[0].number().saturating_sub(1)
     }
 
+    /// The number of the first block that is `wanted`.
+    pub fn find(&self, wanted: impl Fn(&Stored) -> bool) -> Option<u64> {
+        Some(self.blocks.iter().find(|block| wanted(block))?.number())
+    }
+
     fn stored(&self, number: u64) -> Option<&Stored> {
         let at = self.blocks.binary_search_by_key(&number, |block| block.number());
         Some(&self.blocks[at.ok()?])

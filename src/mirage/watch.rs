@@ -1,22 +1,21 @@
-//! The contracts that local transactions have changed, and the real transactions that reach them.
+//! The contracts that local transactions have changed, and those that were asked for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use alloy_consensus::Transaction as _;
-use alloy_primitives::map::AddressSet;
-use alloy_primitives::{Address, Log};
+use alloy_primitives::{Address, B256, Log};
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
 use super::classify::{Class, parties};
-use super::{DirtyStore, Settings};
+use super::{DiffClassifier, Settings};
 use crate::recording::Transaction;
+use crate::world::World;
 
 /// What `watched` mode keeps following.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WatchList {
     contracts: OrdMap<Address, Watched>,
-    /// The accounts whose tokens are local.
+    /// The accounts whose ether or tokens are local.
     holders: OrdSet<Address>,
 }
 
@@ -27,6 +26,20 @@ pub struct Watched {
     pub class: Class,
     /// Whether it is a protocol for which the list had no room.
     pub demoted: bool,
+    /// Why all of it is watched, if it is.
+    pub whole: Option<Interest>,
+    /// Its single markets that are watched, and why.
+    pub markets: OrdMap<B256, Interest>,
+}
+
+/// Why something is watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Interest {
+    /// It was asked for, and is as upstream has it.
+    Watched,
+    /// It has local changes.
+    Changed,
 }
 
 impl WatchList {
@@ -35,23 +48,53 @@ impl WatchList {
         self.contracts.iter().map(|(address, watched)| (*address, watched))
     }
 
-    /// Whether this contract is watched as a protocol.
+    /// Whether this contract, or some market of it, is watched.
     pub fn is_watched(&self, address: Address) -> bool {
-        self.class(address) == Some(Class::Protocol)
+        self.contracts.get(&address).is_some_and(|it| it.class == Class::Protocol)
     }
 
-    /// Raises a contract to `class`. Returns whether a full list has newly demoted it instead.
-    pub(super) fn raise(&mut self, address: Address, class: Class, settings: &Settings) -> bool {
-        let old = self.contracts.get(&address);
-        if old.is_some_and(|old| old.class >= class) {
-            return false;
+    /// Whether this contract, or some market of it, is watched for its local changes.
+    pub fn is_changed(&self, address: Address) -> bool {
+        let changed =
+            |it: &Watched| it.markets.values().chain(&it.whole).any(|it| *it == Interest::Changed);
+        self.contracts.get(&address).is_some_and(changed)
+    }
+
+    /// Raises a contract to `class`, for some markets or else as a whole. Returns whether a full
+    /// list has newly demoted it instead.
+    pub(super) fn raise(
+        &mut self,
+        (address, markets): (Address, &[B256]),
+        class: Class,
+        interest: Interest,
+        settings: &Settings,
+    ) -> bool {
+        let is_full = || {
+            let watched = self.contracts.values().filter(|it| it.class == Class::Protocol);
+            watched.count() >= settings.max_watched
+        };
+        let demoted = class == Class::Protocol && !self.is_watched(address) && is_full();
+        let new = || Watched {
+            class: Class::ReadOnly,
+            demoted: false,
+            whole: None,
+            markets: OrdMap::new(),
+        };
+        let contract = self.contracts.entry(address).or_insert_with(new);
+        if demoted {
+            contract.class = Class::SlotOnly;
+            return !std::mem::replace(&mut contract.demoted, true);
         }
-        let watched = self.contracts.values().filter(|watched| watched.class == Class::Protocol);
-        let demoted = class == Class::Protocol && watched.count() >= settings.max_watched;
-        let newly = demoted && !old.is_some_and(|old| old.demoted);
-        let class = if demoted { Class::SlotOnly } else { class };
-        self.contracts.insert(address, Watched { class, demoted });
-        newly
+        contract.class = contract.class.max(class);
+        if class == Class::Protocol {
+            contract.demoted = false;
+            contract.whole = contract.whole.max(markets.is_empty().then_some(interest));
+            for market in markets {
+                let known = contract.markets.entry(*market).or_insert(interest);
+                *known = interest.max(*known);
+            }
+        }
+        false
     }
 
     pub(super) fn remove(&mut self, address: Address) -> bool {
@@ -62,65 +105,49 @@ impl WatchList {
         self.holders.insert(holder);
     }
 
-    /// Takes in a local transaction. Returns the contracts that were demoted.
+    /// Takes in a local transaction, and the state that it read. Returns what was demoted.
     pub(super) fn learn(
         &mut self,
         local: &Transaction,
-        classes: &BTreeMap<Address, Class>,
+        pre: &World,
         settings: &Settings,
     ) -> Vec<Address> {
+        let logs = &local.outcome.logs;
         let [gave, got] = [0, 1].map(|side| -> BTreeSet<_> {
-            local
-                .outcome
-                .logs
-                .iter()
-                .filter_map(|log| Some((log.address, parties(log)[side]?)))
-                .collect()
+            logs.iter().filter_map(|log| Some((log.address, parties(log)[side]?))).collect()
         });
         // A router only passes tokens on, and holds none of them afterwards.
         let holders = gave.symmetric_difference(&got).map(|(_, holder)| *holder);
         self.holders.extend(holders.filter(|holder| !holder.is_zero()).chain([local.sender]));
-        let demoted = classes.iter().filter(|(at, class)| self.raise(**at, **class, settings));
-        demoted.map(|(address, _)| *address).collect()
-    }
 
-    pub(super) fn holds(&self, address: Address) -> bool {
-        self.holders.contains(&address) || self.is_watched(address)
-    }
-
-    /// Which of a block's transactions to run. A transaction's recipient misses every routed swap,
-    /// so its logs count too. It may rest on its sender's earlier ones, such as an approval.
-    pub(super) fn select<'a>(
-        &self,
-        transactions: impl DoubleEndedIterator<Item = &'a Transaction>,
-        dirty: &DirtyStore,
-    ) -> Vec<bool> {
-        let mut senders = AddressSet::default();
-        let is_local = |address| dirty.account(address).is_some_and(|account| !account.has_code());
-        let select = |tx: &Transaction| {
-            let reaches = senders.contains(&tx.sender)
-                || is_local(tx.sender)
-                || tx.envelope.to().is_some_and(|to| is_local(to) || self.is_watched(to))
-                || tx.outcome.logs.iter().any(|log| self.concerns(log));
-            senders.extend(reaches.then_some(tx.sender));
-            reaches
+        let is_demoted = |&(address, class): &(Address, Class)| {
+            let own = logs.iter().filter(|log| log.address == address);
+            let markets =
+                own.filter_map(|log| settings.router.read(log)).flat_map(|it| it.1.markets);
+            self.raise((address, &markets.collect::<Vec<_>>()), class, Interest::Changed, settings)
         };
-        let mut selected: Vec<_> = transactions.rev().map(select).collect();
-        selected.reverse();
-        selected
+        let classes = DiffClassifier::classify(pre, &local.outcome).into_iter();
+        classes.filter(is_demoted).map(|(address, _)| address).collect()
     }
 
-    fn concerns(&self, log: &Log) -> bool {
-        match self.class(log.address) {
-            Some(Class::Protocol) => true,
-            Some(Class::SlotOnly) => {
-                parties(log).into_iter().flatten().any(|holder| self.holds(holder))
-            }
-            _ => false,
+    /// Whether what this account holds is local. A singleton's tokens are those of all its markets,
+    /// so following them would run all its transactions.
+    pub(super) fn holds(&self, address: Address) -> bool {
+        match self.contracts.get(&address).filter(|it| it.class == Class::Protocol) {
+            Some(protocol) => protocol.whole == Some(Interest::Changed),
+            None => self.holders.contains(&address),
         }
     }
 
-    fn class(&self, address: Address) -> Option<Class> {
-        Some(self.contracts.get(&address)?.class)
+    pub(super) fn interest_in_all_of(&self, address: Address) -> Option<Interest> {
+        self.contracts.get(&address)?.whole
+    }
+
+    /// Why a log that is about these markets matters, if it does.
+    pub(super) fn interest_in(&self, log: &Log, markets: &[B256]) -> Option<Interest> {
+        let contract = self.contracts.get(&log.address).filter(|it| it.class > Class::ReadOnly)?;
+        let held = parties(log).into_iter().flatten().any(|party| self.holds(party));
+        let markets = markets.iter().filter_map(|market| contract.markets.get(market).copied());
+        markets.chain(contract.whole).chain(held.then_some(Interest::Changed)).max()
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::io::Read;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -20,6 +21,8 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+#[cfg(feature = "mirage-node")]
+use super::socket::Socket;
 use crate::error::{Error, Result};
 use crate::files::{self, MAX_RECORDING_BYTES};
 use crate::recording::{brief, parse};
@@ -29,6 +32,8 @@ const ATTEMPTS: u32 = 8;
 const FIRST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const TIMEOUT: Duration = Duration::from_secs(180);
+
+const NULL: &str = "the node does not have it";
 
 // Nodes agree on few error codes, so their words have to be read.
 const BUSY: &[&str] = &[
@@ -74,7 +79,12 @@ const UNSUPPORTED: &[&str] = &[
 pub struct Node {
     url: Url,
     client: OnceLock<Result<Client, String>>,
+    /// The connections to a `ws` or `wss` URL that are not in use.
+    #[cfg(feature = "mirage-node")]
+    sockets: Mutex<Vec<Socket>>,
     chain_id: OnceLock<u64>,
+    attempts: u32,
+    requests: AtomicU64,
     /// Methods whose last call used up its attempts. They get one, so that a long run on a dead
     /// node ends soon.
     exhausted: Mutex<HashSet<String>>,
@@ -120,15 +130,39 @@ impl Node {
         };
         let url =
             url.map_err(|cause| Error::Config(format!("the node's URL is not valid: {cause}")))?;
-        if !["http", "https"].contains(&url.scheme()) {
+        let sockets = cfg!(feature = "mirage-node") && ["ws", "wss"].contains(&url.scheme());
+        if !["http", "https"].contains(&url.scheme()) && !sockets {
             return Err(Error::Config("the node's URL must start with http:// or https://".into()));
         }
         Ok(Self {
             url,
             client: OnceLock::new(),
+            #[cfg(feature = "mirage-node")]
+            sockets: Mutex::default(),
             chain_id: OnceLock::new(),
+            attempts: ATTEMPTS,
+            requests: AtomicU64::new(0),
             exhausted: Mutex::default(),
         })
+    }
+
+    /// It tries each request so many times, with a wait that doubles from a tenth of a second.
+    #[must_use]
+    pub fn with_attempts(self, attempts: u32) -> Self {
+        Self { attempts, ..self }
+    }
+
+    /// How many requests it has made since this was last asked.
+    pub fn take_requests(&self) -> u64 {
+        self.requests.swap(0, Ordering::Relaxed)
+    }
+
+    /// Calls a method for its effect, whatever its result.
+    pub fn command(&self, method: &str, params: Value) -> Result<()> {
+        match self.persist(method, &params, &[]) {
+            Err(failure) if !failure.message.ends_with(NULL) => Err(failure.into()),
+            _ => Ok(()),
+        }
     }
 
     /// Calls a method whose result is never null.
@@ -154,7 +188,7 @@ impl Node {
     }
 
     /// For a question whose answer is not worth waiting for if the node lacks it.
-    pub(super) fn ask_if_there<T: DeserializeOwned>(
+    pub(crate) fn ask_if_there<T: DeserializeOwned>(
         &self,
         method: &str,
         params: Value,
@@ -205,7 +239,7 @@ impl Node {
         worth_retrying: &[Kind],
     ) -> Result<String, Failure> {
         let exhausted = || self.exhausted.lock().unwrap_or_else(PoisonError::into_inner);
-        let attempts = if exhausted().contains(method) { 1 } else { ATTEMPTS };
+        let attempts = if exhausted().contains(method) { 1 } else { self.attempts };
         let body =
             json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }).to_string();
         let mut attempt = 1;
@@ -247,6 +281,14 @@ impl Node {
                 ),
             )
         };
+        self.requests.fetch_add(1, Ordering::Relaxed);
+        #[cfg(feature = "mirage-node")]
+        if self.is_websocket() {
+            return interpret(
+                StatusCode::OK,
+                &self.send_on_socket(body).map_err(|error| passing(&*error))?,
+            );
+        }
         let client = self
             .client
             .get_or_init(connect)
@@ -278,10 +320,44 @@ impl Node {
     }
 }
 
-fn connect() -> Result<Client, String> {
+#[cfg(feature = "mirage-node")]
+impl Node {
+    pub(crate) fn is_websocket(&self) -> bool {
+        self.url.scheme().starts_with("ws")
+    }
+
+    /// Hands each notification to `each`, until that returns false or the connection fails.
+    pub(crate) fn subscribe(&self, params: Value, each: impl FnMut(Value) -> bool) -> Result<()> {
+        let ended = self.socket().and_then(|socket| socket.subscribe(params, each));
+        ended.map_err(|cause| {
+            Error::Node(format!("eth_subscribe: {}", self.scrub(&cause.to_string())))
+        })
+    }
+
+    fn send_on_socket(&self, body: &str) -> super::socket::Attempt<String> {
+        let idle = || self.sockets.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = idle().pop();
+        let mut socket = kept.map_or_else(|| self.socket(), Ok)?;
+        // The others will have failed with this one.
+        let answer = socket.ask(body).inspect_err(|_| idle().clear())?;
+        idle().push(socket);
+        Ok(answer)
+    }
+
+    fn socket(&self) -> super::socket::Attempt<Socket> {
+        choose_tls();
+        Socket::connect(&self.url, TIMEOUT)
+    }
+}
+
+fn choose_tls() {
     // An error means that the program has chosen a provider already.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, and builds far faster")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+fn connect() -> Result<Client, String> {
+    choose_tls();
     let client =
         Client::builder().timeout(TIMEOUT).connect_timeout(Duration::from_secs(10)).referer(false);
     client.build().map_err(|cause| format!("cannot set up HTTP: {cause}"))
@@ -307,7 +383,7 @@ fn interpret(status: StatusCode, body: &str) -> Result<String, Failure> {
             Err(Failure::new(kind, format!("the node says: {message}")))
         }
         Some(Envelope { result, id: Some(id), .. }) if status.is_success() && id == 1 => {
-            let absent = || Failure::new(Kind::Absent, "the node does not have it".into());
+            let absent = || Failure::new(Kind::Absent, NULL.into());
             result.map(|result| result.get().into()).ok_or_else(absent)
         }
         _ => {

@@ -4,6 +4,8 @@ mod archive;
 mod client;
 mod fetch;
 mod record;
+#[cfg(feature = "mirage-node")]
+mod socket;
 mod upstream;
 
 pub use self::client::Node;

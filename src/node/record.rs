@@ -304,8 +304,7 @@ impl Draft<'_> {
         diff: DiffJson<'_>,
     ) -> Result<(), String> {
         pre.attach(tx, &mut self.codes).map_err(|cause| format!("prestate.{cause}"))?;
-        diff.attach(tx, self.block.chain_id, &mut self.codes)
-            .map_err(|cause| format!("diff.{cause}"))
+        diff.attach(tx, &self.block, &mut self.codes).map_err(|cause| format!("diff.{cause}"))
     }
 
     /// The inner error is a trace that makes no sense.
@@ -348,6 +347,8 @@ impl Draft<'_> {
                 Err(rejected @ Error::Rejected(_)) => {
                     return Ok(Some((rejected.to_string(), true)));
                 }
+                // It cannot be checked, which its trials will say.
+                Err(Error::Native(_)) => return Ok(None),
                 replayed => replayed?,
             };
             // Absent accounts are empty, but for what some tracers do not look up (EIP-7702).
@@ -379,7 +380,7 @@ impl Draft<'_> {
     /// Makes the traces of `tx` by running it on the node's state. The inner error reports how
     /// that differs from its receipt.
     fn execute(&mut self, tx: &mut Transaction) -> Result<Result<(), String>> {
-        let run = execute(&self.state, &self.env, &tx.tx_env());
+        let run = execute(&self.state, &self.env, &tx.message());
         tx.pre = self.state.take_read();
         let run = run?;
         // As a tracer would, give the code of every account, also where only its hash was read.

@@ -82,7 +82,7 @@ impl Recorder {
             let attached =
                 parse(&pre).and_then(|pre| Accounts::attach_all(pre, transactions, codes));
             let (diff, hash) = join(beside);
-            let attach = |()| DiffJson::attach_all(diff?, transactions, block.chain_id, codes);
+            let attach = |()| DiffJson::attach_all(diff?, transactions, block, codes);
             (attached.and_then(attach), hash)
         });
         attached.map_err(Setback::Inconsistent)?;

@@ -10,7 +10,7 @@ use revm::context::TxEnv;
 
 use super::{Port, Target};
 use crate::error::Error;
-use crate::exec::{self, Call, Payment, Twist};
+use crate::exec::{self, Call, Message, Payment, Twist};
 use crate::shadow::Trace;
 use crate::shadow::tracer::{AMPLE_GAS, Setup};
 use crate::world::{Account, Key, Unknown, World, bytecode};
@@ -149,8 +149,8 @@ impl Port {
     }
 }
 
-pub(crate) fn free_call(caller: Address, to: Address, data: Bytes) -> TxEnv {
-    TxEnv { caller, kind: TxKind::Call(to), data, gas_limit: AMPLE_GAS, ..TxEnv::default() }
+pub(crate) fn free_call(caller: Address, to: Address, data: Bytes) -> Message {
+    TxEnv { caller, kind: TxKind::Call(to), data, gas_limit: AMPLE_GAS, ..TxEnv::default() }.into()
 }
 
 impl From<Error> for Unplaced {

@@ -12,11 +12,14 @@ use super::{Source, json};
 use crate::error::{At, Error, Result};
 use crate::files;
 
-/// Opens a source as a pack, which for JSON is the one in the cache.
+/// Opens a source as a pack, which for JSON and for an older version is the one in the cache.
 pub(super) fn open(source: &Source) -> Result<Pack> {
     let path = source.path();
     let parts = match source {
-        Source::Pack(_) => return Pack::open(path),
+        Source::Pack(_) => match Pack::open(path)? {
+            old if old.outdated => vec![path.to_owned()],
+            current => return Ok(current),
+        },
         Source::Fixture(_) => vec![path.to_owned()],
         Source::BlockFolder(_) => json::files_of_block_folder(path),
     };

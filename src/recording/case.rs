@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use alloy_evm::EvmEnv;
-use revm::context::TxEnv;
 
 use super::{Block, Transaction};
+use crate::exec::Message;
 
 /// A recorded transaction with all that the executor needs to run it.
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub struct Case {
     /// What the chain did with it.
     pub recorded: Transaction,
     /// The transaction as the EVM takes it.
-    pub tx: TxEnv,
+    pub tx: Message,
 }
 
 impl Case {
@@ -34,7 +34,7 @@ impl Case {
         let hashes = &mut recorded.pre.block_hashes;
         hashes.extend(&block.block_hashes);
         hashes.insert(block.header.number.wrapping_sub(1), block.header.parent_hash);
-        let tx = recorded.tx_env();
+        let tx = recorded.message();
         Self { source, block, env, recorded, tx }
     }
 }

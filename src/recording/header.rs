@@ -1,13 +1,16 @@
 //! Checks of a block against its own header, which tell a node's wrong answer from a wrong replay.
 
 use alloy_consensus::proofs::{
-    calculate_receipt_root, calculate_transaction_root, calculate_withdrawals_root,
+    calculate_transaction_root, calculate_withdrawals_root, ordered_trie_root_with_encoder,
 };
 use alloy_consensus::{
-    EMPTY_OMMER_ROOT_HASH, EMPTY_ROOT_HASH, Eip658Value, Receipt, ReceiptEnvelope, Transaction as _,
+    EMPTY_OMMER_ROOT_HASH, EMPTY_ROOT_HASH, Eip658Value, Receipt, Transaction as _,
 };
+use alloy_eips::Typed2718;
 use alloy_hardforks::ethereum::MAINNET_BYZANTIUM_BLOCK;
 use alloy_primitives::{B256, Bloom};
+use alloy_rlp::Encodable;
+use op_alloy_consensus::OpDepositReceipt;
 
 use super::{Block, Envelope, Transaction};
 use crate::error::ensure;
@@ -32,11 +35,22 @@ impl Receipts {
             let status = Eip658Value::Eip658(outcome.success == Some(true));
             let status = tx.post_state.map_or(status, Eip658Value::PostState);
             let receipt = Receipt { status, cumulative_gas_used: gas, logs: outcome.logs.clone() };
+            let deposit = tx.rollup.filter(|it| tx.is_deposit() && it.deposit_receipt_version > 0);
+            let receipt = OpDepositReceipt {
+                inner: receipt,
+                deposit_nonce: deposit.map(|it| it.deposit_nonce),
+                deposit_receipt_version: deposit.map(|it| it.deposit_receipt_version),
+            };
             let receipt = receipt.with_bloom();
             bloom |= receipt.logs_bloom;
-            receipts.push(ReceiptEnvelope::from_typed(tx.envelope.tx_type(), receipt));
+            receipts.push((tx.envelope.ty(), receipt));
         }
-        Self { gas, bloom, root: calculate_receipt_root(&receipts), rootless }
+        // Without a deposit's two fields, that receipt is encoded as any of Ethereum's.
+        let root = ordered_trie_root_with_encoder(&receipts, |(kind, receipt), out| {
+            out.extend((*kind > 0).then_some(kind));
+            receipt.encode(out);
+        });
+        Self { gas, bloom, root, rootless }
     }
 }
 
@@ -71,7 +85,7 @@ impl Block {
 
     /// By the chain ids of anvil, Hardhat and `geth --dev`.
     pub(crate) fn is_from_development_node(&self) -> bool {
-        [31337, 1337].contains(&self.chain_id)
+        [31337, 1337].contains(&self.chain_id) || self.imitates_base()
     }
 
     pub(super) fn predates_receipt_status(&self) -> bool {
@@ -96,7 +110,8 @@ impl Block {
             "transactions: their root is {actual}, but the header's transactionsRoot is {stated}"
         );
         let actual = calculate_withdrawals_root(&self.withdrawals);
-        let stated = self.header.withdrawals_root.unwrap_or(actual);
+        // Since Isthmus, Base has the root of its withdrawals to L1 there.
+        let stated = self.header.withdrawals_root.filter(|_| !self.is_on_base()).unwrap_or(actual);
         ensure!(
             stated == actual,
             "withdrawals: their root is {actual}, but the header's withdrawalsRoot is {stated}"

@@ -8,7 +8,7 @@ use alloy_primitives::{Address, B256, KECCAK256_EMPTY, U256};
 use revm::bytecode::Bytecode;
 
 use crate::backfill::Backfill;
-use crate::chain::{SYSTEM_CONTRACTS, chain};
+use crate::chain::{ChainFault, SYSTEM_CONTRACTS, chain};
 use crate::error::{Error, Result};
 use crate::recording::{Block, Stored};
 use crate::world::{Account, Field, Key, State};
@@ -79,7 +79,8 @@ impl Timeline {
             let (block, chained) = (stored.block()?, chain(stored, &Backfill::default())?);
             let follows =
                 timeline.blocks.last().is_none_or(|parent| parent.hash == block.header.parent_hash);
-            if !chained.faults.is_empty() || !follows {
+            let wrong = |fault| !matches!(fault, &ChainFault::Unrunnable(..));
+            if chained.faults.iter().any(wrong) || !follows {
                 let cause = if follows {
                     "does not pass as a chain"
                 } else {

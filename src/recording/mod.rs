@@ -7,27 +7,32 @@ pub(crate) mod history;
 pub(crate) mod json;
 mod library;
 mod pack;
+mod rollup;
 mod source;
 
 use std::collections::BTreeMap;
 
 use alloy_consensus::crypto::secp256k1::recover_signer;
-use alloy_consensus::{EthereumTxEnvelope, Header, Transaction as _, TxEip4844};
+use alloy_consensus::{EthereumTxEnvelope, Extended, Header, Transaction as _, TxEip4844};
 use alloy_eips::eip4895::Withdrawal;
 use alloy_eips::eip7702::SignedAuthorization;
 use alloy_eips::{BlockNumHash, Encodable2718};
 use alloy_evm::FromRecoveredTx;
 use alloy_primitives::{Address, B256, keccak256};
+use op_alloy_consensus::TxDeposit;
 use revm::bytecode::Bytecode;
 use revm::context::TxEnv;
+use serde::{Deserialize, Serialize};
 
 pub use self::case::Case;
 pub(crate) use self::json::parse;
 pub use self::library::{Focus, Library, Stored, Unreadable};
 pub use self::pack::{Listed, PackWriter, Packed, pack};
+pub use self::rollup::RollupReceipt;
 pub use self::source::Source;
 #[cfg(feature = "node")]
 pub(crate) use self::{json::brief, source::named_blocks};
+use crate::exec::{Message, Rollup};
 use crate::outcome::Outcome;
 use crate::world::World;
 
@@ -35,7 +40,10 @@ use crate::world::World;
 pub(crate) const UNKNOWN_CODE: B256 = B256::ZERO;
 
 /// A signed transaction of any of Ethereum's five types.
-pub type Envelope = EthereumTxEnvelope<TxEip4844>;
+pub type Signed = EthereumTxEnvelope<TxEip4844>;
+
+/// A signed transaction, or a deposit on Base.
+pub type Envelope = Extended<Signed, TxDeposit>;
 
 /// Some or all of the transactions of one block.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +59,7 @@ pub struct Recording {
 }
 
 /// A block without its transactions.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Block {
     /// The chain that it belongs to.
     pub chain_id: u64,
@@ -86,6 +94,8 @@ pub struct Transaction {
     pub first_log: u64,
     /// The state root that receipts had in place of a status before Byzantium.
     pub post_state: Option<B256>,
+    /// What its receipt has only on Base.
+    pub rollup: Option<RollupReceipt>,
     /// The state that it read.
     pub pre: World,
     /// What it did on the chain.
@@ -102,14 +112,54 @@ impl Block {
 impl Transaction {
     /// One that no block has yet.
     pub(crate) fn new(sender: Address, envelope: Envelope) -> Self {
-        let (index, cumulative_gas, first_log, post_state, pre, outcome) = Default::default();
+        let (index, cumulative_gas, first_log, post_state, rollup, pre, outcome) =
+            Default::default();
         let hash = keccak256(envelope.encoded_2718());
-        Self { index, hash, sender, envelope, cumulative_gas, first_log, post_state, pre, outcome }
+        Self {
+            index,
+            hash,
+            sender,
+            envelope,
+            cumulative_gas,
+            first_log,
+            post_state,
+            rollup,
+            pre,
+            outcome,
+        }
     }
 
     /// As the EVM takes it.
-    pub fn tx_env(&self) -> TxEnv {
-        TxEnv::from_recovered_tx(&self.envelope, self.sender)
+    pub fn message(&self) -> Message {
+        match &self.envelope {
+            Extended::BuiltIn(signed) => Message {
+                tx: TxEnv::from_recovered_tx(signed, self.sender),
+                rollup: self.rollup.map(|receipt| Rollup::Charged(receipt.charges())),
+            },
+            Extended::Other(TxDeposit { to, mint, value, gas_limit, input, .. }) => Message {
+                tx: TxEnv {
+                    caller: self.sender,
+                    kind: *to,
+                    value: *value,
+                    gas_limit: *gas_limit,
+                    data: input.clone(),
+                    nonce: self.nonce(),
+                    ..TxEnv::default()
+                },
+                rollup: Some(Rollup::Deposit(*mint)),
+            },
+        }
+    }
+
+    /// Whether it came to Base from L1 or from the sequencer, with no signature.
+    pub fn is_deposit(&self) -> bool {
+        matches!(self.envelope, Extended::Other(_))
+    }
+
+    /// The nonce that it used. A deposit's is in its receipt.
+    pub fn nonce(&self) -> u64 {
+        let deposit = self.rollup.filter(|_| self.is_deposit());
+        deposit.map_or(self.envelope.nonce(), |receipt| receipt.deposit_nonce)
     }
 
     /// Numbers it, its gas and its logs as the next of a block.

@@ -2,6 +2,8 @@
 
 mod calls;
 mod diff;
+#[cfg(feature = "mirage-node")]
+mod fork;
 mod fuzz;
 mod mutants;
 mod totals;
@@ -13,6 +15,8 @@ use itertools::Itertools;
 
 pub use self::calls::{trace_json, trace_text};
 use self::diff::{Diff, pair};
+#[cfg(feature = "mirage-node")]
+pub use self::fork::fork_status;
 pub use self::fuzz::{counterexample, fuzz_summary};
 pub use self::mutants::{mutant_summary, survivor};
 #[cfg(feature = "certificate")]
@@ -102,6 +106,7 @@ pub fn chain_faults(faults: &[ChainFault]) -> String {
                 diff.of(&differences.collect_vec()).trim_end()
             )
         }
+        ChainFault::Unrunnable(case, error) => format!("{}: {error}", at(case)),
         ChainFault::Header(cause) => format!("the replay does not give the header: {cause}"),
         ChainFault::Withdrawal(address, sides) => format!(
             "after withdrawals the node has another balance (- node, + replay):\n{}",

@@ -13,15 +13,14 @@ use jsonrpsee::types::{ErrorObjectOwned, Params};
 use revm::context::TxEnv;
 use serde_json::{Value, json};
 
+use super::MAX_LOGS;
+use super::errors::{Answer, failure, succeeded};
 use crate::error::Error;
 use crate::exec::execute;
 use crate::recording::history::{Run, Snapshot};
 use crate::recording::{Case, Library, Recording, Stored};
 use crate::world::{Field, State, Unknown};
 
-const MAX_LOGS: usize = 100_000;
-
-type Answer<T = Value> = Result<T, ErrorObjectOwned>;
 type Method = fn(&Recorded, &Params<'_>) -> Answer;
 
 pub(super) const METHODS: &[(&str, Method)] = &[
@@ -123,7 +122,7 @@ impl Recorded {
         let (id, full) = (params.next()?, params.optional_next()?.unwrap_or(false));
         let Some(number) = self.number(Some(id)) else { return Ok(Value::Null) };
         match (self.blocks.get(&number), self.hashes.get(&number)) {
-            (Some(stored), _) if !stored.is_whole() && !full => Ok(stored.block()?.to_json()),
+            (Some(stored), _) if !stored.is_whole() && !full => Ok(stored.block()?.partial_json()),
             (None, Some(hash)) if !full => Ok(json!({ "number": U64::from(number), "hash": hash })),
             _ => Ok(self.whole(id)?.map(|(_, recording)| recording.block_json(full)).into()),
         }
@@ -168,8 +167,7 @@ impl Recorded {
                 .whole(number.into())?
                 .ok_or_else(|| failure(format!("block {number} was not recorded")))?;
             for tx in &recording.transactions {
-                let both = tx.outcome.logs.iter().zip(tx.logs_json(&recording.block));
-                logs.extend(both.filter(|(log, _)| filter.matches(log)).map(|(_, json)| json));
+                logs.extend(tx.logs_json(&recording.block, |log| filter.matches(log)));
             }
             if logs.len() > MAX_LOGS {
                 return Err(failure(format!("query returned more than {MAX_LOGS} results")));
@@ -225,14 +223,13 @@ impl Recorded {
             chain_id: None,
             ..TxEnv::default()
         };
-        let run = execute(&self.state(at)?, &env, &tx)?;
+        let run = execute(&self.state(at)?, &env, &tx.clone().into())?;
         // No gas is paid for, so it does not matter what the sender and the miner have.
         let precompiles = revm::handler::EthPrecompiles::new(env.cfg_env.spec);
         let matters = |unknown: &&Unknown| !matches!(unknown, Unknown::Account(at) if [tx.caller, env.block_env.beneficiary].contains(at) || precompiles.contains(at));
         match run.unknown.iter().find(matters) {
             Some(unknown) => Err(unrecorded(*unknown)),
-            None if run.outcome.success == Some(true) => Ok(json!(run.output)),
-            None => Err(ErrorObjectOwned::owned(3, "execution reverted", Some(run.output))),
+            None => Ok(json!(succeeded(run)?.output)),
         }
     }
 
@@ -291,14 +288,4 @@ fn diff_mode(params: &Params<'_>) -> Answer<bool> {
 
 fn unrecorded(unknown: Unknown) -> ErrorObjectOwned {
     failure(format!("{unknown} was not recorded at that block"))
-}
-
-fn failure(message: impl Into<String>) -> ErrorObjectOwned {
-    ErrorObjectOwned::owned(-32000, message, None::<()>)
-}
-
-impl From<Error> for ErrorObjectOwned {
-    fn from(error: Error) -> Self {
-        failure(error.to_string())
-    }
 }

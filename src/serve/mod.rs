@@ -1,16 +1,21 @@
-//! Recordings served over JSON-RPC on loopback, as a node would answer. What they do not hold is
-//! an error, never a zero.
+//! JSON-RPC on loopback. Recordings are served as a node would answer, and what they do not hold
+//! is an error, never a zero.
 
+pub(crate) mod errors;
+pub(crate) mod guard;
 mod methods;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use jsonrpsee::RpcModule;
-use jsonrpsee::server::{ServerConfig, ServerHandle};
-use jsonrpsee::types::Params;
+use jsonrpsee::server::{BatchRequestConfig, IdProvider, ServerConfig, ServerHandle};
+use jsonrpsee::types::{Params, SubscriptionId};
+use jsonrpsee::{Methods, RpcModule};
 use tokio::runtime::Runtime;
+use tower_http::cors::CorsLayer;
+use tower_http::validate_request::ValidateRequestHeaderLayer;
 
+use self::guard::Guard;
 use self::methods::{METHODS, Recorded};
 use crate::error::{Error, Result};
 use crate::files::MAX_RECORDING_BYTES;
@@ -18,6 +23,8 @@ use crate::recording::Library;
 
 const MAX_REQUEST_BYTES: u32 = 8 << 20;
 const MAX_BATCH: u32 = 1000;
+const MAX_CONNECTIONS: u32 = 1024;
+pub(crate) const MAX_LOGS: usize = 100_000;
 
 /// A running server, which stops when it is dropped.
 #[derive(Debug)]
@@ -27,6 +34,10 @@ pub struct Server {
     runtime: Runtime,
 }
 
+/// Clients take the id of a subscription or a filter for a number in hex.
+#[derive(Debug)]
+struct HexIds;
+
 impl Server {
     /// Serves `library` on a loopback `port`, or on any free one if that is zero.
     pub fn start(library: &Library, port: u16) -> Result<Self> {
@@ -34,26 +45,31 @@ impl Server {
         for &(name, method) in METHODS {
             let answer =
                 move |params: Params<'_>, recorded: Arc<Recorded>, _| method(&recorded, &params);
-            module
-                .register_blocking_method(name, answer)
-                .map_err(|cause| Error::Config(cause.to_string()))?;
+            module.register_blocking_method(name, answer).expect("no two have the same name");
         }
+        Self::listen(module.into(), port, &[])
+    }
+
+    /// Serves HTTP and WebSocket on one port. Web pages are refused unless they are from this
+    /// machine or from one of `origins`.
+    pub(crate) fn listen(methods: Methods, port: u16, origins: &[String]) -> Result<Self> {
         let refuse = |cause| Error::Config(format!("cannot listen on port {port}: {cause}"));
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .max_blocking_threads(8)
-            .enable_all()
-            .build()
-            .map_err(refuse)?;
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(refuse)?;
         let config = ServerConfig::builder()
-            .http_only()
+            .max_connections(MAX_CONNECTIONS)
             .max_request_body_size(MAX_REQUEST_BYTES)
             .max_response_body_size(MAX_RECORDING_BYTES as u32)
-            .set_batch_request_config(jsonrpsee::server::BatchRequestConfig::Limit(MAX_BATCH));
+            .set_batch_request_config(BatchRequestConfig::Limit(MAX_BATCH))
+            .set_id_provider(HexIds);
+        let layers = tower::ServiceBuilder::new()
+            .layer(ValidateRequestHeaderLayer::custom(Guard(origins.into())))
+            .layer(CorsLayer::permissive());
         let builder = jsonrpsee::server::Server::builder().set_config(config.build());
-        let server =
-            runtime.block_on(builder.build((Ipv4Addr::LOCALHOST, port))).map_err(refuse)?;
+        let server = builder.set_http_middleware(layers).build((Ipv4Addr::LOCALHOST, port));
+        let server = runtime.block_on(server).map_err(refuse)?;
         let address = server.local_addr().map_err(refuse)?;
-        let handle = runtime.block_on(async { server.start(module) });
+        let handle = runtime.block_on(async { server.start(methods) });
         Ok(Self { address, handle, runtime })
     }
 
@@ -65,5 +81,15 @@ impl Server {
     /// Serves until the process ends.
     pub fn wait(self) {
         self.runtime.block_on(self.handle.stopped());
+    }
+}
+
+pub(crate) fn new_id() -> String {
+    format!("{:#x}", fastrand::u128(1 << 127..))
+}
+
+impl IdProvider for HexIds {
+    fn next_id(&self) -> SubscriptionId<'static> {
+        new_id().into()
     }
 }

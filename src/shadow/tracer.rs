@@ -5,13 +5,12 @@ use alloy_evm::EvmEnv;
 use alloy_primitives::map::HashMap;
 use alloy_primitives::{Address, Bytes, Log, U256};
 use revm::bytecode::Bytecode;
-use revm::context::TxEnv;
 use revm::interpreter::{InstructionResult, InterpreterResult};
 
 use super::trace::{End, Frame, Reader, Reading, Trace};
 use super::twins::Twins;
 use crate::error::Result;
-use crate::exec::{self, Allowance, Call, CodeRead, Observer, Payment, Progress, Twist};
+use crate::exec::{self, Allowance, Call, CodeRead, Message, Observer, Payment, Progress, Twist};
 use crate::port::{Placement, Target};
 use crate::world::World;
 
@@ -27,7 +26,7 @@ const SPARE_GAS: u64 = 8 * AMPLE_GAS;
 pub(crate) struct Setup<'a> {
     pub(crate) world: &'a World,
     pub(crate) env: &'a EvmEnv,
-    pub(crate) tx: &'a TxEnv,
+    pub(crate) tx: &'a Message,
     pub(crate) payment: Payment,
     pub(crate) target: &'a Target,
     /// The port's code, or `None` to leave the deployed code in place.

@@ -27,9 +27,11 @@ impl Anvil {
     /// Starts it with these further arguments.
     pub fn start(arguments: &[&str]) -> Self {
         let mut command = tools::command("anvil");
-        command
-            .args(["--port", "0", "--no-mining", "--order", "fifo", "--timestamp", "1780000000"])
-            .args(arguments);
+        command.args(["--port", "0", "--no-mining"]).args(arguments);
+        // A fork is left as users run it.
+        if !arguments.contains(&"--fork-url") {
+            command.args(["--order", "fifo", "--timestamp", "1780000000"]);
+        }
         let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
         let mut lines =
             BufReader::new(process.stdout.take().unwrap()).lines().map_while(Result::ok);

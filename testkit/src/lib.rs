@@ -8,5 +8,5 @@ mod solidity;
 pub mod tools;
 
 pub use self::anvil::{Anvil, calldata};
-pub use self::proxy::{Proxy, Reply, Request};
+pub use self::proxy::{Proxy, Reply, Request, post};
 pub use self::solidity::Contracts;

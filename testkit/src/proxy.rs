@@ -133,11 +133,12 @@ fn serve(
 }
 
 /// One request without the retries of the client under test.
-pub(crate) fn post(url: &str, body: &Value) -> Value {
-    let host = url.trim_start_matches("http://");
+pub fn post(url: &str, body: &Value) -> Value {
+    let url = url.trim_start_matches("http://");
+    let (host, path) = url.split_once('/').unwrap_or((url, ""));
     let (mut stream, body) = (TcpStream::connect(host).unwrap(), body.to_string());
     let head = format!(
-        "POST / HTTP/1.1\r\nhost: {host}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n",
+        "POST /{path} HTTP/1.1\r\nhost: {host}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n",
         body.len()
     );
     stream.write_all((head + &body).as_bytes()).unwrap();

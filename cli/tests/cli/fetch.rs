@@ -114,7 +114,7 @@ fn anvil_is_recorded_the_same_with_traces_and_without() {
     let types: std::collections::BTreeSet<_> = recordings(&sandbox.path("traced"))
         .iter()
         .flat_map(|block| &block.transactions)
-        .map(|tx| tx.envelope.tx_type() as u8)
+        .map(|tx| tx.message().tx_type)
         .collect();
     assert_eq!(types.len(), 5);
     sandbox.run(&["test", "--fixtures", "traced", "--fixtures", "plain"]).passes();

@@ -7,6 +7,7 @@ mod common;
 mod corpus;
 mod dialects;
 mod fetch;
+mod fork;
 mod fuzz;
 mod harness;
 mod init;

@@ -297,7 +297,7 @@ fn uniswap_stays_right_over_200_blocks_of_swaps_and_reorganisations() {
         let hashes: Vec<_> = local
             .chain(block.real.iter().map(|real| &real.tx))
             .map(|tx| {
-                let tx = tx.tx_env();
+                let tx = tx.message();
                 referee.send(
                     json!({ "from": tx.caller, "to": tx.kind, "data": tx.data, "value": tx.value }),
                 )

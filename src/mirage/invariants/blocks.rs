@@ -6,12 +6,12 @@ use alloy_evm::EvmEnv;
 use alloy_primitives::U256;
 use imbl::ordmap::DiffItem;
 use itertools::Itertools;
-use revm::context::TxEnv;
 
 use crate::backfill::Backfill;
 use crate::chain::chain;
 use crate::error::{Error, Result, ensure};
 use crate::exam::Verdict;
+use crate::exec::Message;
 use crate::mirage::{Followed, Follower, Mode, Real, Recordings, Settings};
 use crate::outcome::Outcome;
 use crate::parallel::execute_block;
@@ -108,7 +108,7 @@ pub(super) fn agree([(exact, ran), (all, reference)]: [(&Follower, &Followed); 2
 }
 
 /// There are more threads than most machines have cores, so that runs are interrupted anywhere.
-pub(super) fn run_both_ways(world: &World, env: &EvmEnv, transactions: &[TxEnv]) -> Verdict {
+pub(super) fn run_both_ways(world: &World, env: &EvmEnv, transactions: &[Message]) -> Verdict {
     let [sequential, parallel] = [1, 4].map(|threads| {
         let runs = execute_block(&mut world.clone(), env, transactions, threads).into_iter();
         runs.map(|run| run.map_err(|error| error.to_string())).collect_vec()

@@ -14,7 +14,7 @@ use crate::exec::execute;
 use crate::mirage::acting::stand_in_signature;
 use crate::mirage::{Detail, Follower, Pin, Settings, Upstream};
 use crate::reads::noting;
-use crate::recording::{Block, Recording, Transaction};
+use crate::recording::{Block, Recording, Signed, Transaction};
 use crate::rules::Rules;
 use crate::world::{Account, Field, Key, State, World, bytecode};
 
@@ -159,7 +159,7 @@ impl Model {
         let (env, mut transactions) = (Rules::default().env(&block)?, Vec::<Transaction>::new());
         for one in moves {
             let mut tx = one.transaction(&world);
-            let (run, reads) = noting(&world, |world| execute(world, &env, &tx.tx_env()));
+            let (run, reads) = noting(&world, |world| execute(world, &env, &tx.message()));
             (tx.outcome, tx.pre) = (run?.outcome, reads.into_iter().collect());
             tx.pre.accounts.retain(|_, account| *account != Account::EMPTY);
             tx.place_after(transactions.last());
@@ -235,7 +235,7 @@ impl Move {
             input,
             chain_id: None,
         };
-        Transaction::new(sender, tx.into_signed(stand_in_signature(sender)).into())
+        Transaction::new(sender, Signed::from(tx.into_signed(stand_in_signature(sender))).into())
     }
 }
 

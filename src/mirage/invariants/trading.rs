@@ -82,7 +82,7 @@ pub(super) fn exact_equals_all() -> Verdict {
                 env.cfg_env.tx_chain_id_check = false;
                 let local = exact.local.iter().map(|(tx, _)| tx);
                 for tx in local.chain(exact.real.iter().map(|real| &real.tx)) {
-                    execute(&world, &env, &tx.tx_env())
+                    execute(&world, &env, &tx.message())
                         .iter()
                         .for_each(|run| world.apply(&run.outcome));
                 }
@@ -111,7 +111,7 @@ pub(super) fn parallel_equals_sequential() -> Verdict {
         let (mut world, block) = (model.world(), model.mine(&moves.concat())?);
         // This sender runs out of funds, so that some transactions are invalid.
         world.set((user(broke), Field::Balance), U256::from(3_000_000));
-        let transactions: Vec<_> = block.transactions.iter().map(|tx| tx.tx_env()).collect();
+        let transactions: Vec<_> = block.transactions.iter().map(|tx| tx.message()).collect();
         let env = Rules::default().env(&block.block)?;
         blocks::run_both_ways(&world, &env, &transactions).map_err(TestCaseError::fail)
     })

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use alloy_consensus::Transaction as _;
+use alloy_evm::EvmEnv;
 use revm::context::result::InvalidTransaction as Invalid;
 
 use super::Passage;
@@ -10,7 +11,6 @@ use crate::error::{Error, Result};
 use crate::exec::{Run, fees, run_unrewarded};
 use crate::mirage::Mode;
 use crate::mirage::action::{Action, Actions};
-use crate::mirage::classify::DiffClassifier;
 use crate::reads::Read;
 use crate::recording::Transaction;
 use crate::world::State;
@@ -18,21 +18,25 @@ use crate::world::State;
 impl Passage<'_> {
     /// Does what it can of `queue`, in order, but for each sender by nonce. Returns what it took
     /// from the queue, in the order in which that was done.
-    pub(in crate::mirage) fn local(&mut self, queue: &mut Actions) -> Result<Vec<Action>> {
+    pub(in crate::mirage) fn local(
+        &mut self,
+        queue: &mut Actions,
+        env: &EvmEnv,
+    ) -> Result<Vec<Action>> {
         let (waiting, mut early, mut done) = (queue.clone(), BTreeMap::new(), Vec::new());
         for entry in waiting.0.iter() {
             let mut next = Some(entry);
             while let Some(entry @ (place, action)) = next.take() {
                 match action {
                     Action::Set(setting) => setting.make(&mut self.dirty, &self.upstream)?,
-                    Action::Send(tx) => match self.include(tx) {
+                    Action::Send(tx) => match self.include(tx, env) {
                         Ok(()) => next = early.remove(&(tx.sender, tx.envelope.nonce() + 1)),
                         Err(Error::Rejected(reason)) if may_pass(&reason) => {
                             early.insert((tx.sender, tx.envelope.nonce()), entry);
                             continue;
                         }
                         // State that upstream lacks will never come, so waiting would stop the fork.
-                        Err(error @ (Error::Rejected(_) | Error::Config(_))) => {
+                        Err(error @ (Error::Rejected(_) | Error::Config(_) | Error::Native(_))) => {
                             self.followed.dropped.push((tx.hash, error));
                         }
                         Err(error) => return Err(error),
@@ -45,32 +49,30 @@ impl Passage<'_> {
         Ok(done)
     }
 
-    fn include(&mut self, local: &Transaction) -> Result<()> {
+    fn include(&mut self, local: &Transaction, env: &EvmEnv) -> Result<()> {
         let last = self.followed.local.last().map(|(last, _)| last);
         let used = last.map_or(0, |last| last.cumulative_gas);
-        if used.saturating_add(local.envelope.gas_limit()) > self.env.block_env.gas_limit {
+        if used.saturating_add(local.envelope.gas_limit()) > env.block_env.gas_limit {
             return Err(Error::Rejected(Invalid::CallerGasLimitMoreThanBlock));
         }
-        let (run, reads) = self.run_local(local)?;
+        let (run, reads) = self.run_local(local, env)?;
         let mut included = Transaction { outcome: run.outcome, ..local.clone() };
         included.place_after(last);
 
         self.followed.read_as_empty += self.settings.allow(&run.unknown)?;
         self.dirty.apply(&included.outcome, &self.upstream)?;
-        let classes = DiffClassifier::classify(&reads.into_iter().collect(), &included.outcome);
-        let demoted = self.watch.learn(&included, &classes, self.settings);
+        let demoted = self.watch.learn(&included, &reads.into_iter().collect(), self.settings);
         self.followed.demoted.extend(demoted);
         self.followed.local.push((included, run.output));
         Ok(())
     }
 
-    fn run_local(&self, local: &Transaction) -> Result<(Run, Vec<Read>)> {
-        let (mut env, tx, state) = (self.env.clone(), local.tx_env(), self.state());
-        self.settings.localise(&mut env);
-        let (run, reads) = run_unrewarded(&state, &env, &tx);
+    fn run_local(&self, local: &Transaction, env: &EvmEnv) -> Result<(Run, Vec<Read>)> {
+        let (tx, state) = (local.message(), self.state());
+        let (run, reads) = run_unrewarded(&state, env, &tx);
         let mut run = run?;
         // Without traces, a local coinbase would miss the fees of all that is not run.
-        for fee in fees(&env, &tx, run.outcome.gas_used) {
+        for fee in fees(&env.block_env, &tx, run.outcome.gas_used) {
             if self.settings.mode != Mode::Watched
                 && !fee.1.is_zero()
                 && state.account(fee.0)?.is_some()

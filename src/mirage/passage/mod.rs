@@ -10,11 +10,11 @@ use alloy_evm::EvmEnv;
 use super::arrival::Audited;
 use super::dirty::{DirtyStore, Over};
 use super::midway::Midway;
-use super::{Fate, Followed, Mode, Settings, WatchList};
+use super::{Fate, Followed, Mode, Route, Settings, WatchList};
 use crate::error::{Error, Result};
 use crate::exec::Run;
 use crate::outcome::Outcome;
-use crate::world::Field;
+use crate::world::{Field, State};
 
 /// A block under way.
 pub(super) struct Passage<'a> {
@@ -33,12 +33,15 @@ impl<'a> Passage<'a> {
     }
 
     /// Goes through the block's own transactions, as the mode has it.
-    pub(super) fn real(&mut self, transactions: &mut [Audited]) -> Result<Vec<Fate>> {
-        match self.settings.mode {
+    pub(super) fn real(&mut self, transactions: &mut [Audited]) -> Result<Vec<(Fate, Route)>> {
+        let block: Vec<_> = transactions.iter().map(|audited| &audited.real).collect();
+        let mut routes = self.settings.router.route(&block, &self.watch, &self.dirty);
+        let fates = match self.settings.mode {
             Mode::Exact | Mode::None => self.exact(transactions),
             Mode::All => self.all(transactions),
-            Mode::Watched => self.watched(transactions),
-        }
+            Mode::Watched => self.watched(transactions, &mut routes),
+        };
+        Ok(fates?.into_iter().zip(routes).collect())
     }
 
     /// Takes a real transaction that upstream saw end as `real`, and the fork as `local`.
@@ -53,8 +56,30 @@ impl<'a> Passage<'a> {
                 self.reconcile(real, &Outcome::default())?;
                 Ok(Fate::Invalid(reason.to_string()))
             }
+            Err(native @ Error::Native(_)) => {
+                self.pass_over(real)?;
+                Ok(Fate::Unrunnable(native.to_string()))
+            }
             Err(error) => Err(error),
         }
+    }
+
+    /// Moves local balances and nonces as far as upstream's moved. Local slots stay as they are.
+    fn pass_over(&mut self, real: &Outcome) -> Result<()> {
+        for &(key, new) in &real.writes {
+            if matches!(key.1, Field::Balance | Field::Nonce) && self.dirty.has(key) {
+                let [own, old] = [self.state().value(key)?, self.upstream.value(key)?]
+                    .map(Option::unwrap_or_default);
+                self.dirty.set(
+                    key,
+                    own.saturating_add(new).saturating_sub(old),
+                    &[],
+                    &self.upstream,
+                )?;
+            }
+        }
+        self.upstream.apply(real);
+        Ok(())
     }
 
     /// Moves upstream by the `real` outcome and the fork by the `local` one.

@@ -17,7 +17,7 @@ impl Passage<'_> {
             if self.meets_difference(audited) {
                 return self.settle(&real.outcome, execute(&self.state(), self.env, tx));
             }
-            for (recipient, fee) in fees(self.env, tx, real.outcome.gas_used) {
+            for (recipient, fee) in fees(&self.env.block_env, tx, real.outcome.gas_used) {
                 self.dirty.credit(recipient, fee);
             }
             self.upstream.apply(&real.outcome);

@@ -4,14 +4,13 @@
 use alloy_primitives::map::U256Set;
 use alloy_primitives::{Address, U256};
 use revm::bytecode::Bytecode;
-use revm::context::{Transaction as _, TxEnv};
 
 use super::Passage;
 use crate::error::{Error, Result};
-use crate::exec::{self, Call, Observer, Payment, Progress, run_unrewarded};
+use crate::exec::{self, Call, Message, Observer, Payment, Progress, run_unrewarded};
 use crate::mirage::arrival::Audited;
 use crate::mirage::dirty::Over;
-use crate::mirage::{Fate, WatchList};
+use crate::mirage::{Dropped, Fate, Route, Strategy, WatchList};
 use crate::outcome::Outcome;
 use crate::reads::Read;
 use crate::recording::Transaction;
@@ -21,19 +20,31 @@ use crate::world::{Account, Field, Key, State};
 struct Holdings<'a>(&'a WatchList, &'a mut U256Set);
 
 impl Passage<'_> {
-    /// Runs those that the watch list selects, and gives them the traces that it has estimated.
-    pub(super) fn watched(&mut self, transactions: &mut [Audited]) -> Result<Vec<Fate>> {
+    /// Follows `routes`, and gives the transactions that it runs the traces that it has estimated.
+    pub(super) fn watched(
+        &mut self,
+        transactions: &mut [Audited],
+        routes: &mut [Route],
+    ) -> Result<Vec<Fate>> {
         self.followed.approximate = true;
-        let selected = self.watch.select(transactions.iter().map(|it| &it.real), &self.dirty);
         let (opening, mut holdings) = (self.dirty.clone(), U256Set::default());
-        let mut fates = vec![Fate::Kept; transactions.len()];
-        let mut written = Vec::new();
-        for (at, Audited { real, tx, .. }) in transactions.iter_mut().enumerate() {
-            if selected[at] {
-                fates[at] = self.replay(real, tx, &mut holdings)?;
-                let local = if let Fate::Ran(local) = &fates[at] { &local.writes[..] } else { &[] };
-                written.extend(real.outcome.writes.iter().chain(local).map(|write| write.0));
+        let (mut fates, mut written, mut stopped) = (Vec::new(), Vec::new(), false);
+        for (Audited { real, tx, .. }, route) in transactions.iter_mut().zip(routes) {
+            if stopped {
+                route.drop_for(Dropped::AfterFailure);
             }
+            let fate = match route.strategy {
+                Strategy::Replay => self.replay(real, tx, &mut holdings)?,
+                Strategy::Inject => self.inject(real, tx)?,
+                Strategy::Simulate | Strategy::Skip => Fate::Kept,
+            };
+            if let Fate::Ran(local) = &fate {
+                written.extend(local.writes.iter().map(|write| write.0));
+            }
+            written.extend(real.outcome.writes.iter().map(|write| write.0));
+            stopped |=
+                self.settings.router.options.stop_at_failure && fate.divergence(real).is_some();
+            fates.push(fate);
         }
 
         // Nothing keeps other differences current, so they would freeze their owners' state.
@@ -49,17 +60,18 @@ impl Passage<'_> {
     fn replay(
         &mut self,
         real: &mut Transaction,
-        tx: &TxEnv,
+        tx: &Message,
         holdings: &mut U256Set,
     ) -> Result<Fate> {
-        let (estimate, reads) = self.estimate(tx)?;
-        let meets_difference = reads.iter().filter_map(Read::key).any(|key| self.dirty.has(key));
-        real.pre = reads.into_iter().collect();
-        self.upstream.seen.fill(&real.pre);
-        (real.outcome.writes, real.outcome.codes) = (estimate.writes, estimate.codes);
-        if !meets_difference {
+        let (faithful, meets_difference) = self.estimate(real, tx)?;
+        if faithful && !meets_difference {
             self.upstream.apply(&real.outcome);
             return Ok(Fate::Ran(real.outcome.clone()));
+        }
+        if let Some(sender) =
+            self.dirty.account(tx.caller).filter(|_| self.settings.router.options.fund_senders)
+        {
+            self.dirty.credit(tx.caller, tx.most_spent().saturating_sub(sender.balance));
         }
         let (state, mut holdings) =
             (Over(&self.dirty, &self.upstream), Holdings(&self.watch, holdings));
@@ -67,20 +79,37 @@ impl Passage<'_> {
         self.settle(&real.outcome, local)
     }
 
-    /// Upstream took the transaction, so its sender had the nonce and the funds, whatever was
-    /// left out before it.
-    fn estimate(&mut self, tx: &TxEnv) -> Result<(Outcome, Vec<Read>)> {
+    fn inject(&mut self, real: &mut Transaction, tx: &Message) -> Result<Fate> {
+        self.estimate(real, tx)?;
+        let slots =
+            real.outcome.writes.iter().filter(|((_, field), _)| matches!(field, Field::Slot(_)));
+        slots.for_each(|(key, _)| self.dirty.forget(*key));
+        self.pass_over(&real.outcome)?;
+        Ok(Fate::Kept)
+    }
+
+    /// Gives `real` its trace. Returns whether that run ended as the receipt says, and whether it
+    /// read a local difference.
+    fn estimate(&mut self, real: &mut Transaction, tx: &Message) -> Result<(bool, bool)> {
+        // Upstream took it, so its sender had the nonce and the funds, whatever was left out.
         let sender = self.upstream.account(tx.caller)?.unwrap_or(Account::EMPTY);
-        let balance = sender.balance.max(tx.max_balance_spending().unwrap_or_default());
-        self.upstream
-            .seen
-            .accounts
-            .insert(tx.caller, Account { balance, nonce: tx.nonce, ..sender });
-        match run_unrewarded(&self.upstream, self.env, tx) {
-            (Ok(run), reads) => Ok((run.outcome, reads)),
-            (Err(Error::Rejected(_)), reads) => Ok((Outcome::default(), reads)),
-            (Err(error), _) => Err(error),
-        }
+        let sender =
+            Account { balance: sender.balance.max(tx.most_spent()), nonce: tx.nonce, ..sender };
+        self.upstream.seen.accounts.insert(tx.caller, sender);
+        let (estimate, reads) = match run_unrewarded(&self.upstream, self.env, tx) {
+            (Ok(run), reads) => (run.outcome, reads),
+            (Err(Error::Rejected(_) | Error::Native(_)), reads) => (Outcome::default(), reads),
+            (Err(error), _) => return Err(error),
+        };
+        let meets_difference = reads.iter().filter_map(Read::key).any(|key| self.dirty.has(key));
+        real.pre = reads.into_iter().collect();
+        self.upstream.seen.fill(&real.pre);
+        (real.outcome.writes, real.outcome.codes) = (estimate.writes, estimate.codes);
+        Ok((
+            estimate.success.is_some()
+                && real.outcome.success.is_none_or(|it| Some(it) == estimate.success),
+            meets_difference,
+        ))
     }
 }
 

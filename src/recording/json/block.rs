@@ -6,13 +6,15 @@ use alloy_consensus::{
     Header, SignableTransaction, TxEip1559, TxEip2930, TxEip4844, TxEip7702, TxLegacy,
 };
 use alloy_eips::eip4895::Withdrawal;
-use alloy_primitives::{Address, B256, Bloom, Bytes, Log, Signature, U64, U128, keccak256};
+use alloy_primitives::{
+    Address, B256, Bloom, Bytes, Log, Signature, U32, U64, U128, U256, keccak256,
+};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::parse::{Word, typed};
 use crate::error::ensure;
-use crate::recording::{Block, Envelope, Recording, Transaction};
+use crate::recording::{Block, Envelope, Recording, RollupReceipt, Signed, Transaction};
 
 pub(crate) type Object = Map<String, Value>;
 
@@ -38,8 +40,8 @@ struct BesideTx {
     from: Address,
     block_hash: Option<B256>,
     transaction_index: U64,
-    r: Word,
-    s: Word,
+    r: Option<Word>,
+    s: Option<Word>,
     v: Option<U128>,
     y_parity: Option<U128>,
 }
@@ -54,6 +56,11 @@ pub(crate) struct ReceiptJson {
     gas_used: U64,
     cumulative_gas_used: U64,
     logs: Vec<LogJson>,
+    l1_fee: Option<U256>,
+    operator_fee_scalar: Option<U32>,
+    operator_fee_constant: Option<U256>,
+    deposit_nonce: Option<U64>,
+    deposit_receipt_version: Option<U64>,
 }
 
 #[derive(Deserialize)]
@@ -114,20 +121,15 @@ impl BlockJson {
 pub(crate) fn transaction(fields: &Object, block: &Block) -> Result<Transaction, String> {
     let beside: BesideTx = typed(fields)?;
     let kind = beside.kind.unwrap_or_default().to::<u64>();
-    let v = if kind == 0 { beside.v } else { beside.y_parity.or(beside.v) };
-    let v = v.ok_or("v: missing field `v`")?.to::<u128>();
-    let parity = if v < 2 { Some((v == 1, None)) } else { from_eip155_value(v) };
-    let (parity, chain_id) = parity.ok_or_else(|| format!("v: {v} belongs to no signature"))?;
-    let signature = Signature::new(beside.r.0, beside.s.0, parity);
     let envelope = match kind {
-        0 => Envelope::Legacy(TxLegacy { chain_id, ..typed(fields)? }.into_signed(signature)),
-        1 => Envelope::Eip2930(typed::<TxEip2930>(fields)?.into_signed(signature)),
-        2 => Envelope::Eip1559(typed::<TxEip1559>(fields)?.into_signed(signature)),
-        3 => Envelope::Eip4844(typed::<TxEip4844>(fields)?.into_signed(signature)),
-        4 => Envelope::Eip7702(typed::<TxEip7702>(fields)?.into_signed(signature)),
-        _ => return Err(format!("type: {kind:#x} is not one of Ethereum's transaction types")),
+        0..=4 => signed(kind, &beside, fields)?.into(),
+        0x7e => Envelope::Other(typed(fields)?),
+        _ => {
+            return Err(format!(
+                "type: {kind:#x} is not one of Ethereum's transaction types, nor a deposit"
+            ));
+        }
     };
-
     let BesideTx { hash, from: sender, .. } = beside;
     let unplaced = Transaction::new(sender, envelope);
     // anvil hashes an impersonated transaction together with its sender.
@@ -140,6 +142,23 @@ pub(crate) fn transaction(fields: &Object, block: &Block) -> Result<Transaction,
     );
     check_block_hash(beside.block_hash.unwrap_or(block.hash), block)?;
     Ok(Transaction { index: beside.transaction_index.to(), hash, ..unplaced })
+}
+
+fn signed(kind: u64, beside: &BesideTx, fields: &Object) -> Result<Signed, String> {
+    let missing = |field| format!("{field}: missing field `{field}`");
+    let v = if kind == 0 { beside.v } else { beside.y_parity.or(beside.v) };
+    let v = v.ok_or_else(|| missing("v"))?.to::<u128>();
+    let parity = if v < 2 { Some((v == 1, None)) } else { from_eip155_value(v) };
+    let (parity, chain_id) = parity.ok_or_else(|| format!("v: {v} belongs to no signature"))?;
+    let (r, s) = (beside.r.ok_or_else(|| missing("r"))?, beside.s.ok_or_else(|| missing("s"))?);
+    let signature = Signature::new(r.0, s.0, parity);
+    Ok(match kind {
+        0 => Signed::Legacy(TxLegacy { chain_id, ..typed(fields)? }.into_signed(signature)),
+        1 => Signed::Eip2930(typed::<TxEip2930>(fields)?.into_signed(signature)),
+        2 => Signed::Eip1559(typed::<TxEip1559>(fields)?.into_signed(signature)),
+        3 => Signed::Eip4844(typed::<TxEip4844>(fields)?.into_signed(signature)),
+        _ => Signed::Eip7702(typed::<TxEip7702>(fields)?.into_signed(signature)),
+    })
 }
 
 impl ReceiptJson {
@@ -156,6 +175,16 @@ impl ReceiptJson {
         ensure!(self.status.is_none_or(|status| status <= U64::ONE), "status: is neither 0 nor 1");
         // From Byzantium on, some nodes still give a root, which the receipts trie does not hold.
         tx.post_state = root.filter(|_| self.status.is_none() || block.predates_receipt_status());
+        tx.rollup = (block.is_on_base() || tx.is_deposit() || self.l1_fee.is_some()).then(|| {
+            RollupReceipt {
+                l1_fee: self.l1_fee.unwrap_or_default(),
+                operator_fee_scalar: self.operator_fee_scalar.unwrap_or_default().to(),
+                operator_fee_constant: self.operator_fee_constant.unwrap_or_default(),
+                deposit_nonce: self.deposit_nonce.unwrap_or_default().to(),
+                deposit_receipt_version: self.deposit_receipt_version.unwrap_or_default().to(),
+                ..RollupReceipt::of(block)
+            }
+        });
         tx.cumulative_gas = self.cumulative_gas_used.to();
         tx.first_log = self.logs.first().and_then(|log| log.log_index).unwrap_or_default().to();
         tx.outcome.success = self.status.map(|status| status == U64::ONE);

@@ -66,7 +66,7 @@ impl Fixture<'_> {
         self.receipt.attach(&mut tx, &block).map_err(within("receipt"))?;
         let codes = &mut Codes::default();
         self.prestate.attach(&mut tx, codes).map_err(within("prestate"))?;
-        self.diff.attach(&mut tx, block.chain_id, codes).map_err(within("diff"))?;
+        self.diff.attach(&mut tx, &block, codes).map_err(within("diff"))?;
         let mut transactions = vec![tx];
         let extras = Extras { delegates: self.delegates, block_hashes: self.block_hashes };
         extras.attach(&mut block, &mut transactions)?;
@@ -99,7 +99,7 @@ pub(super) fn read_block_folder(folder: &Path) -> Result<Recording> {
         Accounts::attach_all(Response::parse(text)?, transactions, codes)
     })?;
     with_file(folder, "diff", |text| {
-        DiffJson::attach_all(Response::parse(text)?, transactions, chain_id, codes)
+        DiffJson::attach_all(Response::parse(text)?, transactions, block, codes)
     })?;
     if block_file(folder, "delegates").is_some() {
         with_file(folder, "delegates", |text| parse::<Extras>(text)?.attach(block, transactions))?;

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::parse::{Word, node_error};
 use crate::error::ensure;
-use crate::recording::Transaction;
+use crate::recording::{Block, Transaction};
 use crate::world::{Account, Field, World, bytecode};
 
 /// One entry of a block's trace.
@@ -111,20 +111,20 @@ impl DiffJson<'_> {
     pub(crate) fn attach_all(
         traces: Vec<Traced<Self>>,
         transactions: &mut [Transaction],
-        chain_id: u64,
+        block: &Block,
         codes: &mut Codes,
     ) -> Result<(), String> {
-        Traced::each(traces, transactions, |diff, tx| diff.attach(tx, chain_id, codes))
+        Traced::each(traces, transactions, |diff, tx| diff.attach(tx, block, codes))
     }
 
     /// Makes this what `tx` wrote. Its pre-state must be there already.
     pub(crate) fn attach(
         self,
         tx: &mut Transaction,
-        chain_id: u64,
+        block: &Block,
         codes: &mut Codes,
     ) -> Result<(), String> {
-        let cleared = cleared_delegations(tx, chain_id);
+        let cleared = cleared_delegations(tx, block.chain_id);
         let Transaction { pre: world, outcome, .. } = tx;
         (outcome.writes, outcome.codes) = Default::default();
         let old_account = |address| world.accounts.get(&address).copied().unwrap_or(Account::EMPTY);
@@ -177,6 +177,7 @@ impl DiffJson<'_> {
             }
         }
         outcome.sort();
+        tx.find_unstated_fees(block);
         Ok(())
     }
 }

@@ -6,13 +6,13 @@ use std::path::Path;
 use alloy_consensus::{BlockBody, Transaction as _};
 use alloy_eips::Typed2718;
 use alloy_evm::EvmEnv;
-use alloy_primitives::{Address, B256, KECCAK256_EMPTY, U64, U128, U256, logs_bloom};
+use alloy_primitives::{Address, B256, KECCAK256_EMPTY, Log, U64, U128, U256, logs_bloom};
 use alloy_rlp::Encodable;
 use serde_json::{Map, Value, json};
 
 use crate::error::{At, Result};
 use crate::files;
-use crate::recording::{Block, Recording, Transaction};
+use crate::recording::{Block, Envelope, Recording, Transaction};
 use crate::world::{Account, Field, World};
 
 impl Block {
@@ -24,6 +24,12 @@ impl Block {
         if self.header.withdrawals_root.is_some() {
             json["withdrawals"] = json!(self.withdrawals);
         }
+        json
+    }
+
+    /// The same for a block that is not recorded whole.
+    pub(crate) fn partial_json(&self) -> Value {
+        let mut json = self.to_json();
         if let (Some(fields), Err(_)) = (json.as_object_mut(), self.check_hash()) {
             // The fixture that it came from had none.
             fields.remove("logsBloom");
@@ -94,7 +100,15 @@ impl Recording {
 impl Transaction {
     /// The answer to `eth_getTransactionByHash`.
     pub(crate) fn to_json(&self, block: &Block) -> Value {
-        let mut json = json!(self.envelope);
+        let mut json = match &self.envelope {
+            Envelope::BuiltIn(signed) => json!(signed),
+            Envelope::Other(deposit) => {
+                let mut json = json!(deposit);
+                ["r", "s", "v"].into_iter().for_each(|unsigned| json[unsigned] = json!("0x0"));
+                (json["type"], json["nonce"]) = (json!("0x7e"), json!(U64::from(self.nonce())));
+                json
+            }
+        };
         json["hash"] = json!(self.hash);
         json["from"] = json!(self.sender);
         json["to"] = json!(self.envelope.to());
@@ -110,15 +124,30 @@ impl Transaction {
             "type": U64::from(envelope.ty()),
             "from": self.sender,
             "to": envelope.to(),
-            "contractAddress": envelope.is_create().then(|| self.sender.create(envelope.nonce())),
+            "contractAddress": envelope.is_create().then(|| self.sender.create(self.nonce())),
             "gasUsed": U64::from(outcome.gas_used),
             "cumulativeGasUsed": U64::from(self.cumulative_gas),
             "effectiveGasPrice": self.price(block),
-            "logs": self.logs_json(block).collect::<Value>(),
+            "logs": self.logs_json(block, |_| true).collect::<Value>(),
             "logsBloom": logs_bloom(&outcome.logs),
         });
         if let Some(success) = outcome.success {
             json["status"] = json!(U64::from(success));
+        }
+        match self.rollup {
+            Some(receipt) if self.is_deposit() => {
+                json["depositNonce"] = json!(U64::from(receipt.deposit_nonce));
+                if receipt.deposit_receipt_version > 0 {
+                    json["depositReceiptVersion"] =
+                        json!(U64::from(receipt.deposit_receipt_version));
+                }
+            }
+            Some(receipt) => {
+                json["l1Fee"] = json!(receipt.l1_fee);
+                json["operatorFeeScalar"] = json!(U64::from(receipt.operator_fee_scalar));
+                json["operatorFeeConstant"] = json!(receipt.operator_fee_constant);
+            }
+            None => {}
         }
         if let Some(root) = self.post_state {
             json["root"] = json!(root);
@@ -132,20 +161,26 @@ impl Transaction {
         self.place(block, json)
     }
 
-    /// Its logs as `eth_getLogs` gives them.
-    pub(crate) fn logs_json(&self, block: &Block) -> impl Iterator<Item = Value> {
-        self.outcome.logs.iter().zip(self.first_log..).map(move |(log, index)| {
-            let json = json!({
-                "address": log.address,
-                "topics": log.topics(),
-                "data": log.data.data,
-                "logIndex": U64::from(index),
-                "transactionHash": self.hash,
-                "blockTimestamp": U64::from(block.header.timestamp),
-                "removed": false,
-            });
-            self.place(block, json)
-        })
+    /// Its logs that are `wanted`, as `eth_getLogs` gives them.
+    pub(crate) fn logs_json(
+        &self,
+        block: &Block,
+        wanted: impl Fn(&Log) -> bool,
+    ) -> impl Iterator<Item = Value> {
+        self.outcome.logs.iter().zip(self.first_log..).filter(move |(log, _)| wanted(log)).map(
+            move |(log, index)| {
+                let json = json!({
+                    "address": log.address,
+                    "topics": log.topics(),
+                    "data": log.data.data,
+                    "logIndex": U64::from(index),
+                    "transactionHash": self.hash,
+                    "blockTimestamp": U64::from(block.header.timestamp),
+                    "removed": false,
+                });
+                self.place(block, json)
+            },
+        )
     }
 
     /// The answer to `debug_traceTransaction` with `prestateTracer`.
@@ -166,7 +201,7 @@ impl Transaction {
     pub(crate) fn write_fixture(&self, block: &Block, env: &EvmEnv, path: &Path) -> Result<()> {
         let mut json = extras(block, std::slice::from_ref(self));
         json["chainId"] = json!(U64::from(block.chain_id));
-        json["block"] = block.to_json();
+        json["block"] = block.partial_json();
         json["tx"] = self.to_json(block);
         json["receipt"] = self.receipt_json(block, env);
         json["prestate"] = self.trace_json(false);

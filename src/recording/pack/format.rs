@@ -6,10 +6,12 @@ use alloy_eips::eip4895::Withdrawal;
 use alloy_primitives::{Address, B256, Bytes, Log, U256};
 use alloy_rlp::{RlpDecodable, RlpEncodable};
 
+use crate::recording::RollupReceipt;
 use crate::world::Field;
 
 pub(super) const MAGIC: &[u8; 8] = b"SHADOWPK";
-pub(crate) const VERSION: u32 = 1;
+/// Version 1 has the same records, but its catalogs leave out EIP-7702 targets that a trace lacks.
+pub(crate) const VERSION: u32 = 2;
 
 /// The magic, then little-endian: the version, the length of the index, and its checksum.
 pub(super) const PREAMBLE_BYTES: usize = 8 + 4 + 4 + 8;
@@ -120,6 +122,7 @@ pub(super) struct PackedTx {
     /// Positions in [`Catalog::codes`].
     pub(super) new_codes: Vec<usize>,
     pub(super) post_state: Option<B256>,
+    pub(super) rollup: Option<RollupReceipt>,
 }
 
 #[derive(Debug, RlpEncodable, RlpDecodable)]

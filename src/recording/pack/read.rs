@@ -30,6 +30,8 @@ pub(crate) struct Pack {
     path: PathBuf,
     index: Index,
     pub(crate) checksum: u64,
+    /// Whether its catalogs have to be made again before they are relied on.
+    pub(crate) outdated: bool,
     start: u64,
     checked_chunks: Vec<AtomicBool>,
     disposable: bool,
@@ -62,7 +64,7 @@ impl Pack {
         if !preamble.starts_with(MAGIC) {
             return Err(refuse("not a pack, or corrupted: it does not start with SHADOWPK"));
         }
-        if version != u64::from(VERSION) {
+        if !(1..=VERSION.into()).contains(&version) {
             return Err(refuse(&format!(
                 "pack version {version}, and this release reads up to {VERSION}: \
                  it is corrupted, or needs a newer shadowtest"
@@ -86,7 +88,16 @@ impl Pack {
             )));
         }
         let checked_chunks = index.chunks.iter().map(|_| AtomicBool::new(false)).collect();
-        Ok(Self { path: path.into(), index, checksum, start, checked_chunks, disposable: false })
+        let outdated = version < VERSION.into();
+        Ok(Self {
+            path: path.into(),
+            index,
+            checksum,
+            outdated,
+            start,
+            checked_chunks,
+            disposable: false,
+        })
     }
 
     /// Marks it as a copy in the cache, which is deleted if it turns out to be damaged.
@@ -175,6 +186,7 @@ impl Pack {
             cumulative_gas: tx.cumulative_gas,
             first_log: tx.first_log,
             post_state: tx.post_state,
+            rollup: tx.rollup,
             pre,
             outcome,
         };

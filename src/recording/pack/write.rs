@@ -173,6 +173,7 @@ impl PackWriter {
             writes: by_address(outcome.writes.iter().copied()),
             new_codes: new_codes.map(|place| cataloguer.code(place)).collect(),
             post_state: tx.post_state,
+            rollup: tx.rollup,
         }
     }
 

@@ -1,0 +1,225 @@
+//! A block as clients see it: local transactions first, then the real ones as they ended here. It
+//! keeps upstream's hash. Only its differences from upstream are stored.
+
+use std::sync::{Arc, OnceLock};
+
+use alloy_eips::{Decodable2718, Encodable2718};
+use alloy_evm::EvmEnv;
+use alloy_primitives::{Address, B256, Bytes, Log, logs_bloom};
+use alloy_rpc_types_eth::Filter;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::mirage::{Fate, Followed};
+use crate::outcome::Outcome;
+use crate::recording::{Block, Envelope, Recording, RollupReceipt, Transaction};
+
+/// A recent block. After a restart, its view is made when it is first asked for.
+#[derive(Debug)]
+pub(super) struct Mined {
+    pub(super) patch: Patch,
+    pub(super) view: OnceLock<Arc<View>>,
+}
+
+/// How a block differs from upstream's.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Patch {
+    pub(super) block: Block,
+    /// Whether a detached fork made it, so that upstream has no such block.
+    pub(super) is_own: bool,
+    pub(super) base_fee: Option<u64>,
+    pub(super) local: Vec<Local>,
+    pub(super) changed: Vec<Changed>,
+}
+
+/// A local transaction, in the form in which it is stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "StoredTx", try_from = "StoredTx")]
+pub(super) struct Local(pub(super) Transaction);
+
+/// A real transaction that ended differently.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Changed {
+    pub(super) hash: B256,
+    /// `None` if it was invalid, and so is not in the block.
+    pub(super) receipt: Option<Receipt>,
+    pub(super) divergence: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Receipt {
+    success: Option<bool>,
+    gas_used: u64,
+    logs: Vec<Log>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredTx {
+    sender: Address,
+    raw: Bytes,
+    rollup: Option<RollupReceipt>,
+    receipt: Receipt,
+}
+
+/// A whole block with its receipts.
+#[derive(Debug)]
+pub(super) struct View {
+    pub(super) shown: Recording,
+    /// Its header as the real transactions ran under it.
+    real: Block,
+    local: usize,
+}
+
+impl Mined {
+    pub(super) fn new(followed: &Followed, is_own: bool) -> Self {
+        let changed =
+            followed.real.iter().filter(|real| real.fate != Fate::Kept).filter_map(|real| {
+                let (receipt, divergence) = (real.outcome().map(Receipt::of), real.divergence());
+                let success = real.tx.outcome.success.or(real.outcome().and_then(|it| it.success));
+                let upstreams = Receipt { success, ..Receipt::of(&real.tx.outcome) };
+                let differs = receipt.as_ref() != Some(&upstreams) || divergence.is_some();
+                differs.then(|| Changed {
+                    hash: real.tx.hash,
+                    receipt,
+                    divergence: divergence.map(|it| it.to_string()),
+                })
+            });
+        let patch = Patch {
+            block: Block { block_hashes: Default::default(), ..Block::clone(&followed.block) },
+            is_own,
+            base_fee: followed.base_fee,
+            local: followed.local.iter().map(|(tx, _)| Local(without_state(tx))).collect(),
+            changed: changed.collect(),
+        };
+        let view = patch.view(followed.real.iter().map(|real| &real.tx));
+        Self { patch, view: Arc::new(view).into() }
+    }
+}
+
+/// Two are the same only if they were made as one, since a block can be followed twice.
+impl PartialEq for Mined {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Patch {
+    /// For a block that is as upstream has it.
+    pub(super) fn none(block: Block) -> Self {
+        Self { block, ..Self::default() }
+    }
+
+    pub(super) fn is_none(&self) -> bool {
+        !self.is_own && self.base_fee.is_none() && self.local.is_empty() && self.changed.is_empty()
+    }
+
+    /// The logs that upstream does not have.
+    pub(super) fn logs(&self) -> impl Iterator<Item = &Log> {
+        let changed =
+            self.changed.iter().flat_map(|changed| &changed.receipt).flat_map(|it| &it.logs);
+        self.local.iter().flat_map(|local| &local.0.outcome.logs).chain(changed)
+    }
+
+    /// The block, given upstream's transactions. With none, it has just the local ones.
+    pub(super) fn view<'a>(&self, real: impl Iterator<Item = &'a Transaction>) -> View {
+        let mut changed = self.changed.iter().peekable();
+        let real = real.filter_map(|tx| match changed.next_if(|changed| changed.hash == tx.hash) {
+            Some(changed) => {
+                Some(Transaction { outcome: changed.receipt.clone()?.into(), ..without_state(tx) })
+            }
+            None => Some(without_state(tx)),
+        });
+        let mut transactions = Vec::<Transaction>::new();
+        for mut tx in self.local.iter().map(|local| local.0.clone()).chain(real) {
+            tx.place_after(transactions.last());
+            transactions.push(tx);
+        }
+        let mut block = self.block.clone();
+        if !self.is_none() {
+            let header = &mut block.header;
+            header.base_fee_per_gas = self.base_fee.or(header.base_fee_per_gas);
+            header.gas_used = transactions.last().map_or(0, |last| last.cumulative_gas);
+            // A bloom may have too much, and that of a changed transaction stays.
+            header.logs_bloom |= logs_bloom(self.logs());
+        }
+        let shown = Recording { fixture: None, whole: true, block, transactions };
+        View { shown, real: self.block.clone(), local: self.local.len() }
+    }
+}
+
+impl View {
+    pub(super) fn transactions(&self) -> &[Transaction] {
+        &self.shown.transactions
+    }
+
+    pub(super) fn local(&self) -> &[Transaction] {
+        &self.transactions()[..self.local]
+    }
+
+    pub(super) fn find(&self, hash: B256) -> Option<&Transaction> {
+        self.transactions().iter().find(|tx| tx.hash == hash)
+    }
+
+    pub(super) fn json(&self, full: bool) -> Value {
+        let mut json = self.shown.block_json(false);
+        if full {
+            json["transactions"] = self.transactions().iter().map(|tx| self.tx_json(tx)).collect();
+        }
+        json
+    }
+
+    pub(super) fn tx_json(&self, tx: &Transaction) -> Value {
+        let mut json = tx.to_json(self.block_of(tx));
+        json["blockTimestamp"] = json!(format!("{:#x}", self.real.header.timestamp));
+        json
+    }
+
+    pub(super) fn receipt_json(&self, tx: &Transaction, env: &EvmEnv) -> Value {
+        tx.receipt_json(self.block_of(tx), env)
+    }
+
+    pub(super) fn logs_json(&self, filter: &Filter) -> impl Iterator<Item = Value> {
+        self.transactions()
+            .iter()
+            .flat_map(|tx| tx.logs_json(&self.real, |log| filter.matches(log)))
+    }
+
+    fn block_of(&self, tx: &Transaction) -> &Block {
+        if tx.index < self.local as u64 { &self.shown.block } else { &self.real }
+    }
+}
+
+fn without_state(tx: &Transaction) -> Transaction {
+    let (envelope, outcome) = (tx.envelope.clone(), Receipt::of(&tx.outcome).into());
+    Transaction { envelope, outcome, pre: Default::default(), ..*tx }
+}
+
+impl Receipt {
+    fn of(outcome: &Outcome) -> Self {
+        Self { success: outcome.success, gas_used: outcome.gas_used, logs: outcome.logs.clone() }
+    }
+}
+
+impl From<Receipt> for Outcome {
+    fn from(Receipt { success, gas_used, logs }: Receipt) -> Self {
+        Self { success, gas_used, logs, ..Self::default() }
+    }
+}
+
+impl From<Local> for StoredTx {
+    fn from(Local(tx): Local) -> Self {
+        let raw = tx.envelope.encoded_2718().into();
+        Self { sender: tx.sender, raw, rollup: tx.rollup, receipt: Receipt::of(&tx.outcome) }
+    }
+}
+
+impl TryFrom<StoredTx> for Local {
+    type Error = alloy_eips::eip2718::Eip2718Error;
+
+    fn try_from(StoredTx { sender, raw, rollup, receipt }: StoredTx) -> Result<Self, Self::Error> {
+        let tx = Transaction::new(sender, Envelope::decode_2718_exact(&raw)?);
+        Ok(Self(Transaction { rollup, outcome: receipt.into(), ..tx }))
+    }
+}

@@ -1,0 +1,273 @@
+//! The controls of anvil and Hardhat. Each answers to `anvil_`, `hardhat_` and `evm_`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use alloy_primitives::{B256, U64, U256};
+use serde_json::{Value, json};
+
+use super::{Answer, Request, Table, failure, invalid};
+use crate::mirage::node::chain::{Chain, Pace};
+use crate::mirage::node::controls::Controls;
+use crate::mirage::node::hub::Hub;
+use crate::mirage::node::lock;
+use crate::world::Field;
+
+const MAX_SNAPSHOTS: usize = 10_000;
+const MAX_BLOCKS: u64 = 100_000;
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+pub(super) const METHODS: Table = &[
+    ("impersonateAccount", |request| {
+        request.update(|chain| Ok(_ = chain.controls.impersonated.insert(request.get(0)?)))
+    }),
+    ("stopImpersonatingAccount", |request| {
+        request.update(|chain| {
+            Ok(_ =
+                chain.controls.impersonated.remove(&request.get::<alloy_primitives::Address>(0)?))
+        })
+    }),
+    ("autoImpersonateAccount", |request| {
+        control(request, |it| request.get(0).map(|all| it.impersonates_all = all))
+    }),
+    ("setBalance", |request| {
+        request.update(|chain| Ok(chain.fork.fund(request.get(0)?, request.get(1)?)?))
+    }),
+    ("addBalance", add_balance),
+    ("setNonce", |request| {
+        request.update(|chain| {
+            Ok(chain.fork.set((request.get(0)?, Field::Nonce), U256::from(request.number(1)?))?)
+        })
+    }),
+    ("setCode", |request| {
+        request.update(|chain| Ok(chain.fork.set_code(request.get(0)?, request.get(1)?)?))
+    }),
+    ("setStorageAt", |request| {
+        let (key, word) = ((request.get(0)?, Field::Slot(request.get(1)?)), request.get(2)?);
+        request.update(|chain| Ok(chain.fork.set(key, word).map(|()| true)?))
+    }),
+    ("dealERC20", deal),
+    ("setERC20Balance", deal),
+    ("setNextBlockBaseFeePerGas", |request| {
+        control(request, |it| request.number(0).map(|fee| it.base_fee = Some((fee, 1))))
+    }),
+    ("getAutomine", |request| {
+        Ok(json!(request.chain.pace() != Pace::Live && !request.chain.controls.manual_mining))
+    }),
+    ("setAutomine", set_automine),
+    ("setIntervalMining", set_interval_mining),
+    ("mine", mine),
+    ("dropTransaction", |request| {
+        let hash: B256 = request.get(0)?;
+        request.update(|chain| Ok(chain.fork.cancel(|tx| tx.hash == hash).then_some(hash)))
+    }),
+    ("dropAllTransactions", |request| request.update(|chain| Ok(_ = chain.fork.cancel(|_| true)))),
+    ("snapshot", snapshot),
+    ("revert", revert),
+    ("reset", reset),
+    ("increaseTime", |request| {
+        detached(request, |chain| {
+            let ahead = chain.controls.clock().saturating_add(request.number(0)?);
+            chain.controls.set_clock(ahead);
+            Ok(json!(chain.controls.clock_offset))
+        })
+    }),
+    ("setTime", |request| {
+        detached(request, |chain| {
+            let (before, time) = (chain.controls.clock(), request.number(0)?);
+            chain.controls.set_clock(time);
+            Ok(json!(time.saturating_sub(before)))
+        })
+    }),
+    ("setNextBlockTimestamp", |request| {
+        detached(request, |chain| set_next_timestamp(chain, request.number(0)?))
+    }),
+    ("setBlockTimestampInterval", |request| {
+        detached(request, |chain| {
+            request.number(0).map(|seconds| chain.controls.seconds_per_block = Some(seconds))
+        })
+    }),
+    ("removeBlockTimestampInterval", |request| {
+        request.update(|chain| Ok(chain.controls.seconds_per_block.take().is_some()))
+    }),
+    ("setCoinbase", |request| {
+        detached(request, |chain| {
+            request.get(0).map(|coinbase| chain.controls.coinbase = Some(coinbase))
+        })
+    }),
+    ("setBlockGasLimit", |request| {
+        detached(request, |chain| {
+            Ok(chain.controls.gas_limit.insert(request.number(0)?)).map(|_| true)
+        })
+    }),
+];
+
+/// Waits for as long as blocks keep coming.
+pub(super) fn wait_until(hub: &Hub, done: impl Fn(&Chain) -> bool) -> Answer<Arc<Chain>> {
+    let mut chains = hub.subscribe();
+    loop {
+        let chain = chains.borrow_and_update().clone();
+        if done(&chain) {
+            return Ok(chain);
+        }
+        let next = tokio::runtime::Handle::current()
+            .block_on(async { tokio::time::timeout(LONGEST_WAIT, chains.changed()).await });
+        next.map_err(|_| failure(format!("no block has come in {LONGEST_WAIT:?}")))?
+            .map_err(|_| failure("the fork has stopped"))?;
+    }
+}
+
+fn control(request: &Request<'_>, change: impl FnOnce(&mut Controls) -> Answer<()>) -> Answer {
+    request.update(|chain| change(&mut chain.controls))
+}
+
+/// For what only a fork that makes its own blocks can choose.
+fn detached<T: serde::Serialize>(
+    request: &Request<'_>,
+    change: impl FnOnce(&mut Chain) -> Answer<T>,
+) -> Answer {
+    request.update(|chain| refuse_unless_detached(chain).and_then(|()| change(chain)))
+}
+
+fn refuse_unless_detached(chain: &Chain) -> Answer<()> {
+    let cure = "the fork follows real blocks, which have their own time: call mirage_detach to stop \
+                following, or mirage_createBranch for a detached copy";
+    if chain.pace() == Pace::Detached { Ok(()) } else { Err(failure(cure)) }
+}
+
+fn set_next_timestamp(chain: &mut Chain, time: u64) -> Answer<()> {
+    let last = chain.fork.head().header.timestamp;
+    if time < last {
+        return Err(invalid(format!(
+            "timestamp {time} is lower than the previous block's, {last}"
+        )));
+    }
+    chain.controls.next_timestamp = Some(time);
+    Ok(())
+}
+
+fn add_balance(request: &Request<'_>) -> Answer {
+    let (address, more) = (request.get(0)?, request.get(1)?);
+    request.update(|chain| {
+        Ok(chain
+            .fork
+            .fund(address, chain.fork.word((address, Field::Balance))?.saturating_add(more))?)
+    })
+}
+
+fn deal(request: &Request<'_>) -> Answer {
+    request
+        .update(|chain| Ok(chain.fork.deal(request.get(1)?, request.get(0)?, request.get(2)?)?))
+}
+
+fn set_automine(request: &Request<'_>) -> Answer {
+    let on: bool = request.get(0)?;
+    request.update(|chain| {
+        if on && chain.pace() == Pace::Live {
+            refuse_unless_detached(chain)?;
+        }
+        chain.controls.manual_mining = !on;
+        if on {
+            chain.controls.mining_interval = None;
+            if chain.fork.pending().next().is_some() {
+                chain.produce()?;
+            }
+        }
+        Ok(())
+    })
+}
+
+fn set_interval_mining(request: &Request<'_>) -> Answer {
+    let interval = Some(Duration::from_secs(request.number(0)?)).filter(|it| !it.is_zero());
+    if interval.is_some() && request.chain.is_branch {
+        return Err(failure("a branch mines only when asked"));
+    }
+    control(request, |controls| {
+        (controls.mining_interval, controls.manual_mining) = (interval, true);
+        Ok(())
+    })
+}
+
+/// `anvil_mine` takes a count and the seconds between blocks, and `evm_mine` takes a time.
+fn mine(request: &Request<'_>) -> Answer {
+    let (blocks, interval, time, answer) = match request.method.starts_with("evm_") {
+        false => (
+            request.optional_number(0)?,
+            request.optional_number(1)?.filter(|it| *it > 0),
+            None,
+            Value::Null,
+        ),
+        true => {
+            #[derive(serde::Deserialize)]
+            struct Options {
+                blocks: Option<U64>,
+                timestamp: Option<U64>,
+            }
+            let Options { blocks, timestamp } = request.get(0).or_else(|_| {
+                request.optional(0).map(|timestamp| Options { blocks: None, timestamp })
+            })?;
+            (blocks.map(|it| it.to()), None, timestamp.map(|it| it.to()), json!("0x0"))
+        }
+    };
+    let blocks = blocks.unwrap_or(1);
+    if blocks > MAX_BLOCKS {
+        return Err(invalid(format!("too many blocks: the limit is {MAX_BLOCKS}")));
+    }
+    for at in 0..blocks {
+        let before = request.hub.update(|chain| -> Answer<_> {
+            let (number, last) = (chain.number(), chain.fork.head().header.timestamp);
+            if let Some(time) =
+                time.filter(|_| at == 0).or(interval.map(|seconds| last.saturating_add(seconds)))
+            {
+                refuse_unless_detached(chain)?;
+                set_next_timestamp(chain, time)?;
+            }
+            chain.produce()?;
+            Ok((chain.pace() == Pace::Live).then_some(number))
+        })?;
+        if let Some(before) = before {
+            wait_until(request.hub, |chain| chain.number() > before || chain.pace() != Pace::Live)?;
+        }
+    }
+    Ok(answer)
+}
+
+fn snapshot(request: &Request<'_>) -> Answer {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    let mut snapshots = lock(&request.hub.snapshots);
+    if snapshots.len() >= MAX_SNAPSHOTS {
+        return Err(failure(format!("too many snapshots: the limit is {MAX_SNAPSHOTS}")));
+    }
+    let (id, chain) = (NEXT.fetch_add(1, Ordering::Relaxed), request.hub.chain());
+    snapshots.push((id, chain));
+    Ok(json!(U64::from(id)))
+}
+
+/// A fork that was following takes up the blocks since then again, without the local changes.
+fn revert(request: &Request<'_>) -> Answer {
+    let (id, mut snapshots) = (request.number(0)?, lock(&request.hub.snapshots));
+    let at = snapshots
+        .iter()
+        .position(|(own, chain)| *own == id && chain.origin == request.chain.origin);
+    let Some(at) = at else { return Ok(false.into()) };
+    request.update(|chain| {
+        let now = std::mem::replace(chain, Chain::clone(&snapshots[at].1)).controls;
+        // As on anvil, only the clock goes back with the state.
+        let Controls { clock_offset, next_timestamp, base_fee, .. } = chain.controls;
+        chain.controls = Controls { clock_offset, next_timestamp, base_fee, ..now };
+        Ok(())
+    })?;
+    snapshots.truncate(at);
+    Ok(true.into())
+}
+
+fn reset(request: &Request<'_>) -> Answer {
+    let options = request.optional::<Value>(0)?.unwrap_or_default();
+    if !options["forking"]["jsonRpcUrl"].is_null() {
+        return Err(failure("upstream cannot be changed while the fork runs"));
+    }
+    let after: Option<U64> = serde_json::from_value(options["forking"]["blockNumber"].clone())
+        .map_err(|cause| invalid(cause.to_string()))?;
+    super::mirage::reset(request, after.map(|after| after.to())).map(|_| Value::Null)
+}

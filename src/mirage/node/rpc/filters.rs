@@ -1,0 +1,132 @@
+//! What has happened since a client last looked. Filters are polled, and subscriptions use the
+//! same comparison of two moments.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use alloy_primitives::map::B256Set;
+use alloy_rpc_types_eth::Filter;
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::blocks::pending_json;
+use super::{Answer, Request, Table, failure};
+use crate::error::Result;
+use crate::mirage::node::chain::Chain;
+use crate::mirage::node::lock;
+use crate::mirage::node::mined::View;
+use crate::serve::new_id;
+
+const MAX_FILTERS: usize = 1024;
+const LONGEST_UNPOLLED: Duration = Duration::from_secs(300);
+
+pub(super) const METHODS: Table = &[
+    ("eth_newFilter", |request| install(request, Topic::Logs(request.get(0)?))),
+    ("eth_newBlockFilter", |request| install(request, Topic::BlockHashes)),
+    ("eth_newPendingTransactionFilter", |request| {
+        install(request, Topic::Pending { whole: request.optional(0)?.unwrap_or(false) })
+    }),
+    ("eth_getFilterChanges", changes),
+    ("eth_getFilterLogs", all_logs),
+    ("eth_uninstallFilter", |request| {
+        Ok(lock(&request.hub.filters).remove(&request.get::<String>(0)?).is_some().into())
+    }),
+];
+
+#[derive(Clone, Debug)]
+pub(super) enum Topic {
+    Heads,
+    BlockHashes,
+    Logs(Box<Filter>),
+    Pending { whole: bool },
+}
+
+#[derive(Debug)]
+pub(in crate::mirage::node) struct Polled {
+    topic: Topic,
+    seen: Arc<Chain>,
+    last_polled: Instant,
+}
+
+impl Topic {
+    /// What there is to tell a client that has seen `old`.
+    pub(super) fn news(&self, old: &Chain, new: &Chain) -> Result<Vec<Value>> {
+        // A reset makes another chain, and a revert or a reorganisation replaces blocks.
+        let is_replaced = |(number, mined): &(&u64, _)| {
+            **number > new.number() || new.blocks.get(*number).is_some_and(|now| now != *mined)
+        };
+        let removed = old
+            .blocks
+            .iter()
+            .rev()
+            .take_while(is_replaced)
+            .filter(|_| old.origin == new.origin)
+            .collect_vec();
+        let kept = removed.last().map_or(old.number(), |(number, _)| number.saturating_sub(1));
+        let first =
+            if old.origin == new.origin { kept.max(new.fork.start) } else { new.fork.start } + 1;
+        let added: Vec<_> =
+            (first..=new.number()).map(|number| new.view(number)).flatten_ok().try_collect()?;
+        let removed = removed.iter().rev().filter_map(|(_, mined)| mined.view.get());
+
+        Ok(match self {
+            Self::Heads => added.iter().map(|view| view.shown.block.to_json()).collect(),
+            Self::BlockHashes => added.iter().map(|view| json!(view.shown.block.hash)).collect(),
+            Self::Logs(filter) => {
+                let range = filter.get_from_block().unwrap_or(0)
+                    ..=filter.get_to_block().unwrap_or(u64::MAX);
+                let within = |view: &&Arc<View>| range.contains(&view.shown.block.header.number);
+                let withdrawn = removed
+                    .filter(within)
+                    .flat_map(|view| view.logs_json(filter))
+                    .update(|log| log["removed"] = true.into());
+                withdrawn
+                    .chain(added.iter().filter(within).flat_map(|view| view.logs_json(filter)))
+                    .collect()
+            }
+            Self::Pending { whole } => {
+                let known: B256Set = old
+                    .fork
+                    .pending()
+                    .chain(removed.flat_map(|view| view.local()))
+                    .map(|tx| tx.hash)
+                    .collect();
+                // One that was mined at once has been pending all the same.
+                let sent = added.iter().flat_map(|view| view.local()).chain(new.fork.pending());
+                let json = |tx| if *whole { pending_json(tx) } else { json!(tx.hash) };
+                sent.filter(|tx| !known.contains(&tx.hash)).map(json).collect()
+            }
+        })
+    }
+}
+
+fn install(request: &Request<'_>, topic: Topic) -> Answer {
+    let (mut filters, id) = (lock(&request.hub.filters), new_id());
+    filters.retain(|_, filter| filter.last_polled.elapsed() < LONGEST_UNPOLLED);
+    if filters.len() >= MAX_FILTERS {
+        return Err(failure(format!("too many filters: the limit is {MAX_FILTERS}")));
+    }
+    filters.insert(
+        id.clone(),
+        Polled { topic, seen: request.hub.chain(), last_polled: Instant::now() },
+    );
+    Ok(id.into())
+}
+
+fn changes(request: &Request<'_>) -> Answer {
+    let mut filters = lock(&request.hub.filters);
+    let filter =
+        filters.get_mut(&request.get::<String>(0)?).ok_or_else(|| failure("filter not found"))?;
+    let now = request.hub.chain();
+    let news = filter.topic.news(&filter.seen, &now)?;
+    (filter.seen, filter.last_polled) = (now, Instant::now());
+    Ok(news.into())
+}
+
+fn all_logs(request: &Request<'_>) -> Answer {
+    let topic = lock(&request.hub.filters)
+        .get(&request.get::<String>(0)?)
+        .map(|filter| filter.topic.clone());
+    let Some(Topic::Logs(filter)) = topic else { return Err(failure("filter not found")) };
+    Ok(request.chain.logs(&filter)?.into())
+}

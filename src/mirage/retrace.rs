@@ -1,0 +1,63 @@
+//! The state in which one transaction of a recent block ran, got by following that block again.
+
+use alloy_evm::EvmEnv;
+use alloy_primitives::B256;
+
+use super::action::{Action, Actions};
+use super::follower::{Position, RECENT_BLOCKS, local_env};
+use super::{Arrival, Follower};
+use crate::error::{Error, Result};
+use crate::exec::Message;
+use crate::world::State;
+
+impl Follower {
+    /// Where it stood after a recent block.
+    pub(super) fn position(&self, number: u64) -> Option<&Position> {
+        let past = || Some(&self.past.get(&number)?.position);
+        if number == self.head().header.number { Some(&self.now) } else { past() }
+    }
+
+    /// Gives `look` the transaction with this hash, as the block `number` was about to run it.
+    pub(super) fn retrace<T>(
+        &self,
+        number: u64,
+        hash: B256,
+        look: impl FnOnce(&dyn State, &EvmEnv, &Message) -> Result<T>,
+    ) -> Result<T> {
+        let lost = || {
+            Error::Config(format!(
+                "historical state is not available: the fork keeps {RECENT_BLOCKS} blocks"
+            ))
+        };
+        let parent = number.checked_sub(1).ok_or_else(lost)?;
+        if number <= self.start {
+            let upstream = self.now.state.pinned.upstream.clone();
+            let mut earlier = Self::new(upstream, parent, (*self.settings).clone())?;
+            earlier.detached = false;
+            earlier.step()?;
+            return earlier.retrace(number, hash, look);
+        }
+        let (before, after) = self.past.get(&parent).zip(self.position(number)).ok_or_else(lost)?;
+        let is_sought = |action: &Action| matches!(action, Action::Send(tx) if tx.hash == hash);
+        let (earlier, later) = before
+            .done
+            .split_at(before.done.iter().position(is_sought).unwrap_or(before.done.len()));
+
+        let (real_env, env) = (
+            self.settings.rules.env(&after.forked)?,
+            local_env(&after.forked, &after.head, &self.settings)?,
+        );
+        let mut passage =
+            before.position.passage(&after.forked, &real_env, &self.watch, &self.settings);
+        passage.local(&mut Actions::from_iter(earlier), &env)?;
+        if let [Action::Send(local), ..] = later {
+            return look(&passage.state(), &env, &local.message());
+        }
+        let mut block = Arrival::fetch(&before.position.state.pinned, &self.settings)?.transactions;
+        let at = block.iter().position(|audited| audited.real.hash == hash);
+        let at = at.ok_or_else(|| Error::Node("upstream has replaced that block".into()))?;
+        passage.real(&mut block[..at])?;
+        passage.upstream.seen.fill(&block[at].real.pre);
+        look(&passage.state(), &real_env, &block[at].tx)
+    }
+}
