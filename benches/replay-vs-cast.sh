@@ -50,7 +50,7 @@ best() {
 # answer METHOD PARAMS is the least microseconds that the node takes to answer.
 answer() {
     for ((run = 0; run < runs; run++)); do
-        curl -fsS -o /dev/null -w '%{time_pretransfer} %{time_total}\n' -H content-type:application/json \
+        curl -fsS -o /dev/null -w '%{time_connect} %{time_total}\n' -H content-type:application/json \
             -d '{"jsonrpc":"2.0","id":1,"method":"'"$1"'","params":['"$2"']}' "$url"
     done | awk '{ printf "%d\n", ($2 - $1) * 1e6 }' | sort -n | sed -n 1p
 }
