@@ -175,7 +175,11 @@ pub(crate) fn encode(params: &[Param], arguments: &[String]) -> Result<Bytes, St
     let (count, types) = (arguments.len(), params.iter().map(Param::selector_type).join(", "));
     ensure!(count == params.len(), "it has {count} `args` for the parameters ({types})");
     let values = params.iter().zip(arguments).map(|(param, text)| {
-        let coerced = param.resolve().and_then(|kind| kind.coerce_str(text));
+        let coerced =
+            param.resolve().and_then(|kind| match param.selector_type().contains("string") {
+                true => kind.coerce_str(text),
+                false => kind.coerce_str(&text.trim().to_lowercase()),
+            });
         coerced.map_err(|_| format!("{text} is not a valid {}", param.selector_type()))
     });
     Ok(DynSolValue::Tuple(values.collect::<Result<_, _>>()?).abi_encode_params().into())

@@ -15,6 +15,7 @@ use crate::fuzz::Effort;
 use crate::mirage::Section;
 use crate::mutant::Kind;
 use crate::port::{PortSpec, PortTable};
+use crate::results::Results;
 use crate::rules::Rules;
 
 /// The manifest's name, unless an option gives another.
@@ -41,6 +42,8 @@ pub struct Config {
     pub manifest: PathBuf,
     /// The `[mirage]` section.
     pub mirage: Section,
+    /// Where the results of checks go, or come from.
+    pub results: Arc<Results>,
     /// Where state outside the recordings comes from.
     pub backfill: Arc<Backfill>,
 }
@@ -65,6 +68,8 @@ pub struct Options {
     pub runtime: Option<PathBuf>,
     /// A file for the port's coverage by line, or a folder for that of each port.
     pub lcov: Option<PathBuf>,
+    /// A folder to add the results of checks to.
+    pub results: Option<PathBuf>,
     /// How much to fuzz.
     pub effort: Effort,
     /// How many mutants to try.
@@ -99,6 +104,7 @@ impl Options {
             |name| std::env::var_os(format!("SHADOWTEST_{name}")).filter(|value| !value.is_empty());
         self.config = self.config.or(variable("CONFIG").map(Into::into));
         self.lcov = self.lcov.or(variable("LCOV").map(Into::into));
+        self.results = self.results.or(variable("RESULTS").map(Into::into));
         self.runtime = self.runtime.or(variable("RUNTIME").map(Into::into));
         self.replaces =
             self.replaces.or(variable("REPLACES").map(|value| value.to_string_lossy().into()));
@@ -125,7 +131,7 @@ impl Options {
         }
         if let (None, Some(text)) = (self.mutant_kind, variable("MUTANT_KIND")) {
             let refuse = |cause| Error::Config(format!("SHADOWTEST_MUTANT_KIND: {cause}"));
-            self.mutant_kind = Some(text.to_string_lossy().parse().map_err(refuse)?);
+            self.mutant_kind = Some(keyword(&text.to_string_lossy()).map_err(refuse)?);
         }
         Ok(self)
     }
@@ -163,7 +169,10 @@ impl Config {
                 names if names.is_empty() => {
                     format!("no port: describe one in {MANIFEST}, or give --replaces and --runtime")
                 }
-                names => format!("choose a port with --port: {names}"),
+                names => match name {
+                    Some(name) => format!("no port is named `{name}`; there is {names}"),
+                    None => format!("choose a port with --port: {names}"),
+                },
             })
         })
     }
@@ -187,6 +196,12 @@ impl Config {
             fixtures_optional: manifest.fixtures_optional,
             ports: Vec::new(),
             lcov: options.lcov.as_ref().map(|path| options.root.join(path)),
+            results: options
+                .results
+                .as_ref()
+                .map(|folder| Results::written_to(&options.root.join(folder)))
+                .unwrap_or_default()
+                .into(),
             backfill: Arc::new(Backfill::new(options.rpc_url.as_deref(), &manifest.chain)),
             rules: manifest.chain,
             manifest: path.into(),

@@ -6,20 +6,21 @@ use std::fmt::{self, Write};
 use alloy_primitives::Selector;
 use revm::bytecode::Bytecode;
 use revm::bytecode::opcode::JUMPI;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::code::Program;
 use crate::port::SourceMap;
+use crate::world::Code;
 
 const RAN: u8 = 1;
 const JUMPED: u8 = 2;
 const FELL_THROUGH: u8 = 4;
 
 /// The instructions, branches and functions that ran, of one code or of several.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Coverage {
     /// Each code, with flags by offset. A proxy has had several implementations, and no more.
-    codes: Vec<(Bytecode, Vec<u8>)>,
+    codes: Vec<(Code, Vec<u8>)>,
     current: usize,
     called: BTreeSet<Selector>,
 }
@@ -52,10 +53,11 @@ impl Coverage {
         let same = |known: &Bytecode| {
             std::ptr::eq(known.bytecode_ptr(), code.bytecode_ptr()) || known == code
         };
-        self.current = self.codes.iter().position(|(known, _)| same(known)).unwrap_or_else(|| {
-            self.codes.push((code.clone(), vec![0; code.len()]));
-            self.codes.len() - 1
-        });
+        self.current =
+            self.codes.iter().position(|(known, _)| same(&known.0)).unwrap_or_else(|| {
+                self.codes.push((Code(code.clone()), vec![0; code.len()]));
+                self.codes.len() - 1
+            });
     }
 
     /// The instruction at `pc` ran, and execution goes on at `next`.
@@ -72,7 +74,7 @@ impl Coverage {
 
     /// Adds what ran in `other`.
     pub fn merge(&mut self, other: &Self) {
-        for (code, theirs) in &other.codes {
+        for (Code(code), theirs) in &other.codes {
             self.enter(code, None);
             self.codes[self.current]
                 .1
@@ -85,7 +87,7 @@ impl Coverage {
 
     /// The codes that ran.
     pub fn codes(&self) -> impl Iterator<Item = &Bytecode> {
-        self.codes.iter().map(|(code, _)| code)
+        self.codes.iter().map(|(code, _)| &code.0)
     }
 
     /// The offsets that ran, in any of them.
@@ -99,7 +101,7 @@ impl Coverage {
     pub fn figures(&self, declared: impl IntoIterator<Item = Selector>) -> Covered {
         let mut covered =
             Covered { never_ran: declared.into_iter().collect(), ..Covered::default() };
-        for (code, flags) in &self.codes {
+        for (Code(code), flags) in &self.codes {
             let program = Program::new(code);
             covered.never_ran.extend(program.selectors());
             for instruction in &program.instructions {
@@ -125,7 +127,7 @@ impl Coverage {
             ran: bool,
             branches: Vec<u8>,
         }
-        let flags = self.codes.iter().find(|(known, _)| known == code).map(|(_, flags)| flags);
+        let flags = self.codes.iter().find(|(known, _)| known.0 == *code).map(|(_, flags)| flags);
         let mut files = BTreeMap::<_, BTreeMap<_, Line>>::new();
         for (position, instruction) in Program::new(code).instructions.iter().enumerate() {
             let Some(location) = map.locate(position).filter(|_| instruction.reachable) else {

@@ -5,18 +5,22 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use alloy_primitives::keccak256;
+use alloy_primitives::{B256, Selector, keccak256};
 use itertools::Itertools;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use crate::backfill::Backfill;
+use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::fuzz::{BlockFuzzer, Extension, Fuzzed, Fuzzer, Totals, Witness};
 use crate::mutant::{Baseline, Fate, Hunter, Mutant, Reach, Score};
+use crate::outcome::Sides;
 use crate::port::{Port, PortSpec};
 use crate::recording::{Library, Stored};
 use crate::report;
-use crate::shadow::{Pass, Shadow, Summary, Survey};
+use crate::results::{Finding, Results};
+use crate::shadow::{OpcodeGas, Pass, Shadow, Summary, Survey};
 
 /// A pass, or a report of the failure.
 pub type Verdict = Result<(), String>;
@@ -41,7 +45,8 @@ pub struct Exam {
     pub spec: PortSpec,
     /// The recordings.
     pub library: Arc<Library>,
-    backfill: Arc<Backfill>,
+    pub(crate) backfill: Arc<Backfill>,
+    pub(crate) results: Arc<Results>,
     extension: Extension,
 
     loaded: OnceLock<Result<(Survey, BlockFuzzer)>>,
@@ -49,9 +54,12 @@ pub struct Exam {
     fuzzer: OnceLock<Result<Fuzzer>>,
     mutants: OnceLock<Result<Vec<Hunted>>>,
     hunter: OnceLock<Result<Hunter>>,
+    all_inputs: OnceLock<Result<B256>>,
 
     transactions: Vec<Transaction>,
     seeds: Vec<OnceLock<(Verdict, Vec<Witness>)>>,
+    summary: Mutex<Summary>,
+    invariants: OnceLock<Vec<String>>,
     /// Of the seeds, and of the mutated transactions.
     fuzzed: [Mutex<Totals>; 2],
     refuted: AtomicBool,
@@ -68,12 +76,25 @@ struct Transaction {
     mutated: OnceLock<Verdict>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Shadowed {
     verdict: Verdict,
     identical: bool,
     gas: u64,
     /// Only where there are mutants.
     reach: Reach,
+    /// Taken once it is in the total.
+    summary: Option<Box<Summary>>,
+}
+
+/// What came of a seed, or of mutating a transaction.
+#[derive(Serialize, Deserialize)]
+struct Searched {
+    verdict: Verdict,
+    totals: Totals,
+    invariants: Vec<String>,
+    #[serde(skip)]
+    witnesses: Vec<Witness>,
 }
 
 impl Exam {
@@ -81,7 +102,7 @@ impl Exam {
     pub fn new(
         spec: PortSpec,
         library: Arc<Library>,
-        backfill: Arc<Backfill>,
+        config: &Config,
         extension: Extension,
     ) -> Self {
         let mut seen = HashSet::new();
@@ -98,14 +119,18 @@ impl Exam {
             seeds: (0..spec.fuzz.seeds()).map(|_| OnceLock::new()).collect(),
             spec,
             library,
-            backfill,
+            backfill: config.backfill.clone(),
+            results: config.results.clone(),
             extension,
             loaded: OnceLock::new(),
             load_reported: AtomicBool::new(false),
             fuzzer: OnceLock::new(),
             mutants: OnceLock::new(),
             hunter: OnceLock::new(),
+            all_inputs: OnceLock::new(),
+            summary: Mutex::default(),
             fuzzed: Default::default(),
+            invariants: OnceLock::new(),
             refuted: AtomicBool::new(false),
         }
     }
@@ -151,18 +176,13 @@ impl Exam {
             Check::Shadow(at) => self.shadowed(survey, at).verdict.clone(),
             Check::Seed(at) => {
                 let fuzzer = self.fuzzer().map_err(|error| error.to_string())?;
-                self.seeds[at]
-                    .get_or_init(|| {
-                        self.count(fuzzer.seed(at as u64, self.spec.mutants.count > 0), 0)
-                    })
-                    .0
-                    .clone()
+                let search = || fuzzer.seed(at as u64, self.spec.mutants.count > 0);
+                self.seeds[at].get_or_init(|| self.searched(check, search)).0.clone()
             }
             Check::Mutation(at) => {
                 let Transaction { stored, position, mutated, .. } = &self.transactions[at];
-                mutated
-                    .get_or_init(|| self.count(mutator.transaction(stored, *position), 1).0)
-                    .clone()
+                let search = || mutator.transaction(stored, *position);
+                mutated.get_or_init(|| self.searched(check, search).0).clone()
             }
             Check::Mutant(at) => {
                 let (mutant, fate) = self.fate(at).map_err(|error| error.to_string())?;
@@ -179,7 +199,8 @@ impl Exam {
     ) -> Vec<Check> {
         let checks = checks.collect_vec();
         // What mutants share is made on all threads, which a thread of the pool could not wait for.
-        if checks.iter().any(|check| matches!(check, Check::Mutant(_))) {
+        if checks.iter().any(|check| matches!(check, Check::Mutant(_))) && !self.results.are_read()
+        {
             let _ = self.hunter();
         }
         checks
@@ -200,7 +221,8 @@ impl Exam {
 
     /// The totals of the shadows that have run.
     pub fn summary(&self) -> Result<MutexGuard<'_, Summary>> {
-        Ok(self.loaded()?.0.summary())
+        self.loaded()?;
+        Ok(self.summary.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// The totals of the seeds, and of the mutated transactions, that have run.
@@ -215,9 +237,9 @@ impl Exam {
         Ok(self.refuted.load(Ordering::Relaxed) || self.summary()?.different > 0)
     }
 
-    /// Fails if a mutant cannot be tried. One that survives is no error.
-    pub fn try_all_mutants(&self) -> Result<()> {
-        (0..self.mutants()?.len()).try_for_each(|at| self.fate(at).map(drop))
+    /// Whether it is a mutant that cannot be tried.
+    pub fn is_untried(&self, check: Check) -> bool {
+        matches!(check, Check::Mutant(at) if self.fate(at).is_err())
     }
 
     /// The mutants that have been tried.
@@ -234,9 +256,9 @@ impl Exam {
         })
     }
 
-    /// The names of the invariants that fuzzing checks.
+    /// The names of the invariants that fuzzing has checked.
     pub fn invariants(&self) -> impl Iterator<Item = &str> {
-        self.extension.invariants()
+        self.invariants.get().into_iter().flatten().map(String::as_str)
     }
 
     /// The transactions that have been shadowed and were not identical.
@@ -247,54 +269,120 @@ impl Exam {
         found.map(|(at, tx)| (Check::Shadow(at), &*tx.stored, tx.position))
     }
 
-    /// For shadowing a transaction again.
-    #[cfg(feature = "certificate")]
-    pub(crate) fn survey(&self) -> Result<&Survey> {
+    /// The gas of one function by instruction, in the transactions that the port leaves identical.
+    pub fn opcode_gas(&self, selector: Option<Selector>) -> Result<Sides<OpcodeGas>> {
+        let distinct = self.transactions.iter().filter(|tx| !tx.repeat);
+        Ok(self
+            .survey()?
+            .opcode_gas(distinct.map(|tx| (&*tx.stored, tx.position)).collect(), selector))
+    }
+
+    /// For shadowing a transaction apart from the checks.
+    pub fn survey(&self) -> Result<&Survey> {
         Ok(&self.loaded()?.0)
     }
 
     fn shadowed(&self, survey: &Survey, at: usize) -> &Shadowed {
         let Transaction { stored, position, repeat, shadowed, .. } = &self.transactions[at];
-        shadowed.get_or_init(|| match survey.covered(stored, *position, !repeat) {
-            Ok((case, shadow, coverage)) => Shadowed {
+        let shadow = || {
+            let (case, shadow, summary) = survey.shadow(stored, *position)?;
+            let reach = (self.spec.mutants.count > 0).then(|| Reach::of(&summary.coverage.actual));
+            Ok(Shadowed {
                 verdict: report::failure(&case, &shadow, &survey.port).map_or(Ok(()), Err),
                 identical: matches!(&shadow, Shadow::Judged(judged) if judged.verdict == Ok(Pass::Identical)),
                 gas: case.recorded.outcome.gas_used,
-                reach: if self.spec.mutants.count > 0 { Reach::of(&coverage) } else { Reach::default() },
-            },
-            Err(error) => Shadowed { verdict: Err(error.to_string()), identical: false, gas: 0, reach: Reach::default() },
+                reach: reach.unwrap_or_default(),
+                summary: Some(summary.into()),
+            })
+        };
+        shadowed.get_or_init(|| {
+            let mut shadowed = self.result(Check::Shadow(at), shadow).unwrap_or_else(|error| {
+                let (identical, gas, reach, summary) = Default::default();
+                Shadowed { verdict: Err(error.to_string()), identical, gas, reach, summary }
+            });
+            let summary = shadowed.summary.take().unwrap_or_else(|| Summary::of_unchecked().into());
+            if !repeat {
+                self.summary.lock().unwrap_or_else(PoisonError::into_inner).merge(&summary);
+            }
+            shadowed
         })
     }
 
-    fn count(&self, fuzzed: Result<Fuzzed>, kind: usize) -> (Verdict, Vec<Witness>) {
-        match fuzzed.and_then(|fuzzed| Ok((fuzzed, self.port()?))) {
-            Ok((Fuzzed { totals, failure, witnesses }, port)) => {
-                self.fuzzed[kind].lock().unwrap_or_else(PoisonError::into_inner).merge(&totals);
-                self.refuted.fetch_or(failure.is_some(), Ordering::Relaxed);
-                (
-                    failure.map_or(Ok(()), |failure| Err(report::counterexample(&failure, port))),
-                    witnesses,
-                )
+    fn searched(
+        &self,
+        check: Check,
+        search: impl FnOnce() -> Result<Fuzzed>,
+    ) -> (Verdict, Vec<Witness>) {
+        let is_seed = matches!(check, Check::Seed(_));
+        let search = || {
+            let (Fuzzed { totals, failure, witnesses }, port) = (search()?, self.port()?);
+            let verdict =
+                failure.map_or(Ok(()), |failure| Err(report::counterexample(&failure, port)));
+            let invariants = self.extension.invariants().map(String::from).collect();
+            Ok(Searched { verdict, totals, invariants, witnesses })
+        };
+        match self.result(check, search) {
+            Ok(Searched { verdict, totals, invariants, witnesses }) => {
+                self.fuzzed[usize::from(!is_seed)]
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .merge(&totals);
+                self.refuted.fetch_or(verdict.is_err(), Ordering::Relaxed);
+                if is_seed {
+                    self.invariants.get_or_init(|| invariants);
+                }
+                (verdict, witnesses)
             }
             Err(error) => (Err(error.to_string()), Vec::new()),
         }
     }
 
     fn fate(&self, at: usize) -> Result<(&Mutant, &Fate)> {
-        let ((mutant, fate), hunter, (survey, mutator)) =
-            (&self.mutants()?[at], self.hunter()?, self.loaded()?);
-        let fate = fate.get_or_init(|| {
+        let ((mutant, fate), (survey, mutator)) = (&self.mutants()?[at], self.loaded()?);
+        let hunt = || {
             let fuzzer = (!self.seeds.is_empty()).then(|| self.fuzzer()).transpose()?;
-            let fate = hunter.hunt(mutant, &survey.port, fuzzer, mutator, &self.backfill)?;
-            let reason = self
-                .spec
-                .mutants
-                .equivalent
-                .get(&mutant.name)
-                .filter(|_| !matches!(fate, Fate::Caught(_)));
+            self.hunter()?.hunt(mutant, &survey.port, fuzzer, mutator, &self.backfill)
+        };
+        let fate = fate.get_or_init(|| {
+            let (fate, marks) =
+                (self.result(Check::Mutant(at), hunt)?, &self.spec.mutants.equivalent);
+            let reason = marks.get(&mutant.name).filter(|_| !matches!(fate, Fate::Caught(_)));
             Ok(reason.map_or(fate, |reason| Fate::Equivalent(reason.clone())))
         });
         Ok((mutant, fate.as_ref().map_err(Clone::clone)?))
+    }
+
+    /// Runs a check, or takes its result from a worker.
+    fn result<T: Finding>(&self, check: Check, run: impl FnOnce() -> Result<T>) -> Result<T> {
+        let inputs = || {
+            let recordings = match check {
+                Check::Shadow(at) | Check::Mutation(at) => {
+                    keccak256(format!("{:?}", self.transactions[at].stored.fingerprint()))
+                }
+                Check::Seed(_) | Check::Mutant(_) => self.all_inputs()?,
+            };
+            let mutations = matches!(check, Check::Mutation(_) | Check::Mutant(_))
+                .then(|| self.spec.fuzz.mutations());
+            Ok((self.name(check), self.port()?.fingerprint(), recordings, mutations))
+        };
+        self.results.of(inputs, run)
+    }
+
+    /// A hash of the recordings, the worlds and the effort of the seeds.
+    fn all_inputs(&self) -> Result<B256> {
+        let hash = || {
+            let recordings =
+                self.transactions.iter().map(|tx| tx.stored.fingerprint()).dedup().collect_vec();
+            let worlds = (!self.seeds.is_empty())
+                .then(|| self.fuzzer().map(Fuzzer::fingerprint))
+                .transpose()?;
+            let fuzz = &self.spec.fuzz;
+            Ok(keccak256(format!(
+                "{:?}",
+                (recordings, worlds, fuzz.seeds(), fuzz.runs(), fuzz.steps())
+            )))
+        };
+        self.all_inputs.get_or_init(hash).clone()
     }
 
     fn hunter(&self) -> Result<&Hunter> {
@@ -334,19 +422,16 @@ impl Exam {
     }
 
     /// Of all that the checks of the unchanged port depend on. Invariants are in the program.
-    fn fingerprint(&self) -> Result<alloy_primitives::B256> {
+    fn fingerprint(&self) -> Result<B256> {
         let program = std::env::current_exe()
             .and_then(std::fs::metadata)
             .ok()
             .map(|file| (file.len(), file.modified().ok()));
-        let recordings =
-            self.transactions.iter().map(|tx| tx.stored.fingerprint()).dedup().collect_vec();
-        let worlds =
-            (!self.seeds.is_empty()).then(|| self.fuzzer().map(Fuzzer::fingerprint)).transpose()?;
-        let (spec, artifact) =
-            (PortSpec { mutants: Default::default(), ..self.spec.clone() }, &self.port()?.artifact);
-        let code = (artifact.runtime.hash_slow(), artifact.creation.as_ref().map(keccak256));
-        Ok(keccak256(format!("{:?}", (program, recordings, worlds, spec, code))))
+        let spec = PortSpec { mutants: Default::default(), ..self.spec.clone() };
+        Ok(keccak256(format!(
+            "{:?}",
+            (program, self.all_inputs()?, spec, self.port()?.fingerprint())
+        )))
     }
 
     fn mutants(&self) -> Result<&[Hunted]> {
@@ -384,5 +469,23 @@ impl Exam {
             true => report.lines().next().unwrap_or_default().trim_end_matches(':').into(),
             false => report,
         }
+    }
+}
+
+impl Finding for Shadowed {
+    fn failed(&self) -> bool {
+        self.verdict.is_err()
+    }
+}
+
+impl Finding for Searched {
+    fn failed(&self) -> bool {
+        self.verdict.is_err()
+    }
+}
+
+impl Finding for Fate {
+    fn failed(&self) -> bool {
+        !matches!(self, Self::Caught(_))
     }
 }

@@ -40,10 +40,12 @@ mod reads;
 pub mod recording;
 mod replay;
 pub mod report;
+mod results;
 mod rules;
 #[cfg(feature = "server")]
 pub mod serve;
 pub mod shadow;
+mod typed;
 mod world;
 
 pub use alloy_evm::EvmEnv;
@@ -61,5 +63,7 @@ pub use self::files::{write as write_file, write_new as write_new_file};
 pub use self::outcome::{Difference, Outcome, Sides};
 pub use self::parallel::execute_block;
 pub use self::replay::{Mismatch, replay, verify_block, verify_transaction};
+pub use self::results::Results;
 pub use self::rules::Rules;
+pub use self::typed::pasted;
 pub use self::world::{Account, Field, Key, State, Unknown, World, bytecode};

@@ -3,6 +3,7 @@
 use alloy_primitives::{Address, Log, U256};
 use itertools::{EitherOrBoth, Itertools};
 use revm::bytecode::Bytecode;
+use serde::{Deserialize, Serialize};
 
 use crate::world::{Account, Field, Key};
 
@@ -35,7 +36,7 @@ pub enum Difference {
 }
 
 /// The same fact on the chain's side and on ours.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sides<T> {
     /// On the chain, or with the deployed code.
     pub expected: T,
@@ -47,6 +48,11 @@ impl<T> Sides<T> {
     /// Pairs two values.
     pub const fn new(expected: T, actual: T) -> Self {
         Self { expected, actual }
+    }
+
+    /// Combines each side with the same side of `other`.
+    pub(crate) fn with(self, other: Self, f: impl Fn(T, T) -> T) -> Self {
+        Self::new(f(self.expected, other.expected), f(self.actual, other.actual))
     }
 
     /// Applies `f` to each side.

@@ -12,6 +12,7 @@ use crate::exec::{Run, execute};
 use crate::outcome::Difference;
 use crate::recording::{Case, Stored};
 use crate::report;
+use crate::results::Results;
 use crate::world::Unknown;
 
 /// Why a replay does not confirm its recording.
@@ -33,7 +34,32 @@ pub fn replay(case: &Case) -> Result<Option<Mismatch>> {
 }
 
 /// The `replay::` trial of the transaction at `position`.
-pub fn verify_transaction(stored: &Stored, position: usize, backfill: &Backfill) -> Verdict {
+pub fn verify_transaction(
+    stored: &Stored,
+    position: usize,
+    backfill: &Backfill,
+    results: &Results,
+) -> Verdict {
+    kept(stored, Some(position), results, || check_transaction(stored, position, backfill))
+}
+
+/// The `chain::` trial of a whole block.
+pub fn verify_block(stored: &Stored, backfill: &Backfill, results: &Results) -> Verdict {
+    kept(stored, None, results, || check_block(stored, backfill))
+}
+
+fn kept(
+    stored: &Stored,
+    position: Option<usize>,
+    results: &Results,
+    check: impl FnOnce() -> Verdict,
+) -> Verdict {
+    results
+        .of(|| Ok((stored.fingerprint(), position)), || Ok(check()))
+        .map_err(|error| error.to_string())?
+}
+
+fn check_transaction(stored: &Stored, position: usize, backfill: &Backfill) -> Verdict {
     let mut case = stored.case(position).map_err(|error| error.to_string())?;
     let mismatch = backfill.complete(stored, &mut case, |case| {
         let mismatch = replay(case)?;
@@ -46,8 +72,7 @@ pub fn verify_transaction(stored: &Stored, position: usize, backfill: &Backfill)
     }
 }
 
-/// The `chain::` trial of a whole block.
-pub fn verify_block(stored: &Stored, backfill: &Backfill) -> Verdict {
+fn check_block(stored: &Stored, backfill: &Backfill) -> Verdict {
     let chained = chain(stored, backfill).map_err(|error| error.to_string())?;
     if chained.withdrawals_unchecked {
         eprintln!(

@@ -89,6 +89,11 @@ pub trait State {
     }
 }
 
+/// Code that is stored as its bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Bytes", into = "Bytes")]
+pub(crate) struct Code(pub(crate) Bytecode);
+
 /// Weighs the codes in a cache.
 #[derive(Clone, Debug)]
 pub(crate) struct ByLength;
@@ -260,6 +265,18 @@ impl fmt::Display for Unknown {
 impl Weighter<B256, Bytecode> for ByLength {
     fn weight(&self, _: &B256, code: &Bytecode) -> u64 {
         code.len() as u64 + 256
+    }
+}
+
+impl From<Bytes> for Code {
+    fn from(bytes: Bytes) -> Self {
+        Self(bytecode(bytes))
+    }
+}
+
+impl From<Code> for Bytes {
+    fn from(code: Code) -> Self {
+        code.0.original_bytes()
     }
 }
 

@@ -8,7 +8,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use shadowtest::certificate::{Certificate, Progress};
 use shadowtest::recording::{Focus, Library};
-use shadowtest::{Config, Exam, Result, report};
+use shadowtest::{Config, Exam, Options, Result, Results, report};
 
 use crate::options::{Depth, Selection};
 
@@ -22,6 +22,9 @@ pub(crate) struct CertifyArgs {
     /// The port, if the manifest has several
     #[arg(long, value_name = "NAME")]
     port: Option<String>,
+    /// Run nothing, and take the results that workers left in this folder; repeatable
+    #[arg(long, value_name = "DIR")]
+    results: Vec<PathBuf>,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -34,13 +37,16 @@ impl CertifyArgs {
     pub(crate) fn run(self) -> Result<ExitCode> {
         Certificate::check_place(&self.out)?;
         let options = self.depth.options(&self.selection)?;
-        let config = Config::load(&options)?;
+        let mut config = Config::load(&Options { results: None, ..options.clone() })?;
+        if !self.results.is_empty() {
+            config.results = Results::read_from(&self.results)?.into();
+        }
         let mut spec = config.port(self.port.as_deref())?.clone();
-        if options.mutants.is_none() && spec.mutants.count == 0 {
+        if options.mutants.is_none() && spec.mutants.count == 0 && self.results.is_empty() {
             spec.mutants.count = DEFAULT_MUTANTS;
         }
         let library = Library::open(&config.fixtures, &config.rules, &Focus::All);
-        let exam = Exam::new(spec, library.into(), config.backfill.clone(), Default::default());
+        let exam = Exam::new(spec, library.into(), &config, Default::default());
 
         let mut flags = self.depth.flags();
         flags.extend(self.port.map(|port| ("--port", port)));
@@ -49,7 +55,7 @@ impl CertifyArgs {
         let style = ProgressStyle::with_template("{msg:>14} {bar:40} {pos}/{len}")
             .expect("a valid template");
         let bar = Bar(ProgressBar::new(0).with_style(style));
-        let certificate = Certificate::new(&exam, &config.backfill, &command, &bar);
+        let certificate = Certificate::new(&exam, &command, &bar);
         bar.0.finish_and_clear();
         let certificate = certificate?;
         let json = certificate.write(&self.out)?;

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 use shadowtest::node::{Fetch, Format, Node, Recorder};
+use shadowtest::pasted;
 use shadowtest::port::Target;
 use shadowtest::primitives::{Address, B256};
 use shadowtest::report::count;
@@ -27,6 +28,7 @@ pub(crate) struct FetchArgs {
 enum What {
     /// Record one transaction
     Tx {
+        #[arg(value_parser = pasted::<B256>)]
         hash: B256,
         #[command(flatten)]
         output: Output,
@@ -49,6 +51,7 @@ enum What {
     },
     /// Print an account's code as hex
     Code {
+        #[arg(value_parser = pasted::<Address>)]
         address: Address,
         /// As of this block [default: the head]
         #[arg(long, value_name = "NUMBER")]

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use clap::Args;
 use shadowtest::primitives::B256;
 use shadowtest::recording::{Focus, Library};
-use shadowtest::shadow::{Alignment, Shadow, Survey};
-use shadowtest::{Config, Error, Result, report};
+use shadowtest::shadow::{Alignment, Shadow};
+use shadowtest::{Config, Error, Exam, Options, Result, report};
 
 use crate::options::Selection;
 
@@ -41,19 +41,19 @@ pub(crate) struct GasArgs {
 }
 
 impl OnePort {
-    fn open(&self) -> Result<(Survey, Library)> {
-        let config = Config::load(&self.selection.options()?)?;
-        let survey =
-            Survey::new(config.port(self.port.as_deref())?.load()?.into(), config.backfill.clone());
+    fn open(&self) -> Result<Exam> {
+        let config = Config::load(&Options { results: None, ..self.selection.options()? })?;
+        let spec = config.port(self.port.as_deref())?.clone();
         let library = Library::open(&config.fixtures, &config.rules, &Focus::All);
         library.unreadable.iter().for_each(|file| eprintln!("warning: {}", file.error));
-        Ok((survey, library))
+        Ok(Exam::new(spec, library.into(), &config, Default::default()))
     }
 }
 
 impl TraceArgs {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let (survey, library) = self.port.open()?;
+        let exam = self.port.open()?;
+        let (survey, library) = (exam.survey()?, &exam.library);
         let wanted = self.transaction.trim().to_lowercase();
         let hash = wanted.rsplit("::").next().and_then(|last| last.parse::<B256>().ok());
         let found = library.transactions().find(|(stored, at)| {
@@ -66,7 +66,7 @@ impl TraceArgs {
         let (stored, position) = found.ok_or_else(|| {
             Error::Config(format!("no recording has the transaction `{wanted}`; record it with `shadowtest fetch tx HASH`"))
         })?;
-        let (case, shadow) = survey.shadow(stored, position)?;
+        let (case, shadow, _) = survey.shadow(stored, position)?;
         let Shadow::Judged(judged) = &shadow else {
             return Err(Error::Config(
                 report::failure(&case, &shadow, &survey.port).unwrap_or_default(),
@@ -84,9 +84,9 @@ impl TraceArgs {
 
 impl GasArgs {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let (survey, library) = self.port.open()?;
-        survey.shadow_all(&library);
-        let (summary, port) = (survey.summary().clone(), &survey.port);
+        let exam = self.port.open()?;
+        exam.failing(exam.shadows(), || {});
+        let (summary, port) = (exam.summary()?.clone(), exam.port()?);
         if summary.gas.functions.is_empty() {
             return Err(Error::Config(format!(
                 "no recorded transaction runs the same with both codes, so there is nothing to compare:\n{}",
@@ -106,12 +106,7 @@ impl GasArgs {
                 let calls = summary.gas.functions.get(&selector).ok_or_else(never)?.calls;
                 print!(
                     "{}",
-                    report::opcode_gas(
-                        &survey.opcode_gas(&library, selector),
-                        selector,
-                        calls,
-                        port
-                    )
+                    report::opcode_gas(&exam.opcode_gas(selector)?, selector, calls, port)
                 );
             }
         }

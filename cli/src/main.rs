@@ -1,6 +1,7 @@
 //! The `shadowtest` command: argument parsing over the library and the harness.
 
 mod certify;
+mod examples;
 mod fetch;
 mod inspect;
 mod mirage;
@@ -9,7 +10,8 @@ mod options;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use shadowtest::init::Init;
 use shadowtest::recording::{Focus, Library};
 use shadowtest::report::count;
@@ -41,7 +43,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the trials that `cargo test --test shadow` would, with libtest's flags
-    #[command(help_template = "{about}\n\n{usage-heading} {usage}\n\n{all-args}", after_help = None)]
+    #[command(help_template = "{about}\n\n{usage-heading} {usage}\n\n{all-args}{after-help}", after_help = examples::TEST)]
     Test {
         #[command(flatten)]
         selection: Selection,
@@ -50,16 +52,23 @@ enum Command {
         /// Write the port's coverage by line to this file, or each port's to this folder
         #[arg(long, value_name = "PATH")]
         lcov: Option<PathBuf>,
+        /// Add the results to this folder, for `certify --results`
+        #[arg(long, value_name = "DIR")]
+        results: Option<PathBuf>,
         #[command(flatten, next_help_heading = "Trials")]
         arguments: Arguments,
     },
     /// Run every check of a port, and write the whole case as one page
+    #[command(after_help = examples::CERTIFY)]
     Certify(CertifyArgs),
     /// Show both call trees of one transaction, and where they part
+    #[command(after_help = examples::TRACE)]
     Trace(TraceArgs),
     /// Compare the gas of the port and the deployed code, by function or by opcode
+    #[command(after_help = examples::GAS)]
     Gas(GasArgs),
     /// Set a folder, a Foundry project or a crate up to check a port; nothing is overwritten
+    #[command(after_help = examples::INIT)]
     Init {
         /// The folder [default: this one]
         folder: Option<PathBuf>,
@@ -77,8 +86,10 @@ enum Command {
         harness: Option<String>,
     },
     /// Record transactions, blocks or code from a node
+    #[command(after_help = examples::FETCH)]
     Fetch(FetchArgs),
     /// Answer JSON-RPC on loopback from recordings, as a node would
+    #[command(after_help = examples::SERVE)]
     Serve {
         /// A recording or a folder of them, in place of the manifest's; repeatable
         #[arg(long, value_name = "PATH")]
@@ -91,14 +102,19 @@ enum Command {
         port: u16,
     },
     /// Run a local fork that keeps following its chain, as a node for any client
+    #[command(after_help = examples::MIRAGE)]
     Mirage(Box<MirageArgs>),
     /// Convert recordings to packs, which are small enough to commit
+    #[command(after_help = examples::PACK)]
     Pack {
         /// A recording, or a folder of them
         source: PathBuf,
         /// A file ending in .pack, or a folder for packs named after their blocks
         dest: PathBuf,
     },
+    /// Print a shell's completions for this command
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions { shell: Shell },
 }
 
 fn main() -> ExitCode {
@@ -116,8 +132,8 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> shadowtest::Result<ExitCode> {
     match command {
-        Command::Test { selection, depth, lcov, arguments } => {
-            let options = Options { lcov, ..depth.options(&selection)? }.or_from_env()?;
+        Command::Test { selection, depth, lcov, results, arguments } => {
+            let options = Options { lcov, results, ..depth.options(&selection)? }.or_from_env()?;
             return Ok(
                 Harness::with(options, selection.rerun("test", depth.flags())).run_with(&arguments)
             );
@@ -146,6 +162,14 @@ fn run(command: Command) -> shadowtest::Result<ExitCode> {
             let server = Server::start(&library, port)?;
             println!("serving {} recordings at {}", count(library.recordings.len()), server.url());
             server.wait();
+        }
+        Command::Completions { shell } => {
+            clap_complete::generate(
+                shell,
+                &mut Cli::command(),
+                "shadowtest",
+                &mut std::io::stdout(),
+            );
         }
         Command::Pack { source, dest } => {
             let packed = shadowtest::recording::pack(&source, &dest)?;

@@ -10,10 +10,6 @@ use shadowtest::mirage::{Level, Mode, Network, Section};
 use shadowtest::{Config, Options, keyword, report};
 
 #[derive(Args)]
-#[command(after_help = "Examples:
-  shadowtest mirage --rpc-url URL                    follow from the head
-  shadowtest mirage --rpc-url URL --from-block N     play history, a block at each evm_mine
-  shadowtest mirage --fixtures fixtures/recordings   play recordings, with no network")]
 pub(crate) struct MirageArgs {
     #[command(subcommand)]
     command: Option<Command>,

@@ -46,7 +46,7 @@ pub(crate) struct Depth {
     #[arg(long, value_name = "N")]
     mutants: Option<u64>,
     /// What mutants change: `bytecode` or `source` [default: bytecode]
-    #[arg(long, value_name = "K")]
+    #[arg(long, value_name = "K", value_parser = shadowtest::keyword::<Kind>)]
     mutant_kind: Option<Kind>,
 }
 

@@ -147,3 +147,10 @@ fn refuse(error: &Error) -> ExitCode {
     eprintln!("error: {error}");
     ExitCode::from(2)
 }
+
+/// The manual's examples in Rust.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/fuzzing.md")]
+#[doc = include_str!("../../docs/mirage-library.md")]
+#[doc = include_str!("../../docs/testing-a-port.md")]
+struct Manual;

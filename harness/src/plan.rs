@@ -10,8 +10,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use libtest_mimic::{Arguments, Completion, Trial};
 use shadowtest::fuzz::Extension;
 use shadowtest::mirage::Invariant;
+use shadowtest::primitives::B256;
 use shadowtest::recording::{Focus, Library};
-use shadowtest::{Config, verify_block, verify_transaction};
+use shadowtest::{Config, pasted, verify_block, verify_transaction};
 
 use crate::Rerun;
 use crate::port::PortTrials;
@@ -86,6 +87,7 @@ fn gather(
     let exact = arguments.filter.as_deref().filter(|_| arguments.exact);
     let mut checks = Checks::default();
 
+    let sources = || (config.backfill.clone(), config.results.clone());
     let files = FileNames::new(&library);
     for unreadable in &library.unreadable {
         let report = unreadable.error.to_string();
@@ -99,13 +101,16 @@ fn gather(
             Some(name) => format!("replay::{}", files.of(stored.source(), Some(name))),
             None => format!("replay::{}", stored.name(position)),
         };
-        let (stored, backfill) = (stored.clone(), config.backfill.clone());
-        checks.add(name, Box::new(move || verify_transaction(&stored, position, &backfill)));
+        let (stored, (backfill, results)) = (stored.clone(), sources());
+        checks.add(
+            name,
+            Box::new(move || verify_transaction(&stored, position, &backfill, &results)),
+        );
     }
     for stored in library.recordings.iter().filter(|stored| stored.is_whole()) {
-        let (name, stored, backfill) =
-            (format!("chain::{}", stored.number()), stored.clone(), config.backfill.clone());
-        checks.add(name, Box::new(move || verify_block(&stored, &backfill)));
+        let (name, stored, (backfill, results)) =
+            (format!("chain::{}", stored.number()), stored.clone(), sources());
+        checks.add(name, Box::new(move || verify_block(&stored, &backfill, &results)));
     }
 
     let ports = config.ports.iter().map(|spec| {
@@ -178,15 +183,11 @@ fn focus_of(name: &str) -> Focus {
     }
 }
 
-/// Hashes in names are lower case, whatever case they are pasted in.
+/// Hashes in names are lower case, however they are pasted.
 pub(crate) fn normalise(filter: String) -> String {
-    let hash = filter.trim().to_lowercase();
-    let digits = hash.strip_prefix("0x").unwrap_or(&hash);
-    if digits.len() == 64 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
-        hash
-    } else {
-        filter
-    }
+    let filter = filter.trim();
+    let (path, last) = filter.split_at(filter.rfind("::").map_or(0, |at| at + 2));
+    pasted::<B256>(last).map_or(filter.into(), |hash| format!("{path}{hash}"))
 }
 
 impl Checks {

@@ -17,6 +17,8 @@ pub(crate) struct PortTrials {
     exam: Exam,
     /// Whether any recordings were asked for.
     expects_recordings: bool,
+    /// Whether it is one of several workers, whose results a certificate will add up.
+    is_worker: bool,
     lcov: Option<PathBuf>,
     started: AtomicBool,
     summarised: AtomicBool,
@@ -34,8 +36,9 @@ impl PortTrials {
             _ => path.join(format!("{}.lcov", spec.name)),
         });
         Self {
-            exam: Exam::new(spec.clone(), library, config.backfill.clone(), extension),
+            exam: Exam::new(spec.clone(), library, config, extension),
             expects_recordings: !config.fixtures.is_empty(),
+            is_worker: config.results.are_written(),
             lcov,
             started: AtomicBool::new(false),
             summarised: AtomicBool::new(false),
@@ -77,6 +80,11 @@ impl PortTrials {
     pub(crate) fn summarise(&self, arguments: &Arguments) -> Verdict {
         let exam = &self.exam;
         exam.port().map_err(|error| exam.once_in_full(&error))?;
+        // A worker leaves the totals to the certificate, and only sees that the port runs at all.
+        let has_run = |check| exam.run(check).is_ok() && exam.summary().is_ok_and(|it| it.ran > 0);
+        if self.is_worker && arguments.exact && exam.shadows().any(has_run) {
+            return Ok(());
+        }
         let failing = exam.failing(exam.shadows(), || {});
         if arguments.exact && arguments.filter.is_some() {
             exam.failing(exam.checks().chain(exam.mutant_checks().into_iter().flatten()), || {});

@@ -182,9 +182,7 @@ fn traces(exam: &Exam, port: &Port) -> Result<Value> {
         exam.notable().sorted_by_key(|(check, ..)| exam.run(*check).is_ok()).collect_vec();
     let mut listed = Vec::new();
     for (_, stored, position) in notable.iter().take(MAX_LISTED) {
-        let Ok((case, Shadow::Judged(judged), _)) =
-            exam.survey()?.covered(stored, *position, false)
-        else {
+        let Ok((case, Shadow::Judged(judged), _)) = exam.survey()?.shadow(stored, *position) else {
             continue;
         };
         let mut alignment = Alignment::new(&judged.runs, &judged);

@@ -8,7 +8,6 @@ use minijinja::{Environment, UndefinedBehavior};
 use rayon::prelude::*;
 use serde_json::Value;
 
-use crate::backfill::Backfill;
 use crate::error::{Error, Result};
 use crate::exam::{Check, Exam};
 use crate::files;
@@ -40,14 +39,9 @@ struct Failure {
 
 impl Certificate {
     /// Runs every check. `command` is how to do so again.
-    pub fn new(
-        exam: &Exam,
-        backfill: &Backfill,
-        command: &str,
-        progress: &dyn Progress,
-    ) -> Result<Self> {
+    pub fn new(exam: &Exam, command: &str, progress: &dyn Progress) -> Result<Self> {
         exam.port()?;
-        let mut failures = replays(exam, backfill, progress);
+        let mut failures = replays(exam, progress);
         let run = |kind, checks: Vec<Check>| {
             progress.begin(kind, checks.len());
             exam.failing(checks.into_iter(), || progress.advance())
@@ -62,8 +56,9 @@ impl Certificate {
         failures.splice(..0, failing.iter().map(failure));
         if failing.is_empty() {
             progress.begin("making mutants", 0);
-            run("mutants", exam.mutant_checks()?.collect());
-            exam.try_all_mutants()?;
+            let survivors = run("mutants", exam.mutant_checks()?.collect());
+            // One that survives is no failure, but one that could not be tried is.
+            failures.extend(survivors.iter().filter(|check| exam.is_untried(**check)).map(failure));
         }
         let passed = failures.is_empty() && exam.summary()?.ran > 0;
         Ok(Self { passed, facts: facts::facts(exam, passed, failing.len(), &failures, command)? })
@@ -119,8 +114,8 @@ impl Certificate {
 }
 
 /// The failures of the recordings themselves.
-fn replays(exam: &Exam, backfill: &Backfill, progress: &dyn Progress) -> Vec<Failure> {
-    let library = &exam.library;
+fn replays(exam: &Exam, progress: &dyn Progress) -> Vec<Failure> {
+    let Exam { library, backfill, results, .. } = exam;
     progress.begin("replaying", library.recordings.len());
     let unreadable = library.unreadable.iter().map(|file| Failure {
         trial: format!("replay::{}", file.source.file_name().unwrap_or_default().display()),
@@ -128,11 +123,14 @@ fn replays(exam: &Exam, backfill: &Backfill, progress: &dyn Progress) -> Vec<Fai
     });
     let replayed = library.recordings.par_iter().flat_map_iter(|stored| {
         let transactions = (0..stored.listed().len()).map(|at| {
-            (format!("replay::{}", stored.name(at)), verify_transaction(stored, at, backfill))
+            (
+                format!("replay::{}", stored.name(at)),
+                verify_transaction(stored, at, backfill, results),
+            )
         });
-        let block = stored
-            .is_whole()
-            .then(|| (format!("chain::{}", stored.number()), verify_block(stored, backfill)));
+        let block = stored.is_whole().then(|| {
+            (format!("chain::{}", stored.number()), verify_block(stored, backfill, results))
+        });
         let failures: Vec<_> = transactions
             .chain(block)
             .filter_map(|(trial, verdict)| Some(Failure { trial, report: verdict.err()? }))

@@ -2,6 +2,7 @@
 
 use alloy_evm::EvmEnv;
 use alloy_rpc_types_trace::geth::{GethDebugTracingOptions, GethTrace};
+use revm::bytecode::Bytecode;
 use revm::context::result::ResultAndState;
 use revm::inspector::InspectorHandler;
 use revm::interpreter::interpreter::EthInterpreter;
@@ -9,9 +10,28 @@ use revm_inspectors::tracing::DebugInspector;
 
 use super::db::Db;
 use super::handler::Runner;
-use super::{Buffers, Message, Payment};
+use super::{Buffers, Call, Message, Observer, Payment, Progress, run};
 use crate::error::{Error, Result};
 use crate::world::{State, Unknown};
+
+/// The default tracer takes about two kilobytes for each.
+const MAX_STEPS: u64 = 500_000;
+
+struct Steps(u64);
+
+impl Observer for Steps {
+    fn enter(&mut self, call: Call, _: Progress<'_>) -> (u64, Option<&Bytecode>) {
+        (call.gas, None)
+    }
+
+    fn wants_steps(&self) -> bool {
+        true
+    }
+
+    fn step(&mut self, _: usize, _: u8, _: u64, _: usize) {
+        self.0 += 1;
+    }
+}
 
 impl InspectorHandler for Runner<'_, DebugInspector> {
     type IT = EthInterpreter;
@@ -26,6 +46,18 @@ pub(crate) fn trace(
     options: GethDebugTracingOptions,
 ) -> Result<(GethTrace, Vec<Unknown>)> {
     let refuse = |cause: &dyn std::error::Error| Error::Config(cause.to_string());
+    if options.tracer.is_none()
+        && options.config.limit.is_none_or(|limit| !(1..=MAX_STEPS).contains(&limit))
+    {
+        let mut steps = Steps(0);
+        run(state, env, tx, Some(&mut steps), payment)?;
+        if steps.0 > MAX_STEPS {
+            return Err(Error::Config(format!(
+                "the trace has {} steps, and the limit is {MAX_STEPS}: use callTracer, or set `limit`",
+                steps.0
+            )));
+        }
+    }
     let tracer = DebugInspector::new(options).map_err(|cause| refuse(&cause))?;
     let mut evm = Buffers::new(tx.precompiles(env)).evm(state, env, tx, None, tracer);
     let result = Runner::new(tx, payment).inspect_run(&mut evm)?;

@@ -4,12 +4,13 @@ use std::fmt;
 
 use alloy_dyn_abi::DynSolType;
 use alloy_primitives::U256;
+use serde::{Deserialize, Serialize};
 
 /// Arrays are followed only this far, whatever length they claim.
 const MAX_ITEMS: usize = 16;
 
 /// The groups in which calls are counted. Real bots send all of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Form {
     /// As an encoder would write it, or for no known function.
     WellFormed,

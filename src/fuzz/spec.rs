@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use serde_with::As;
 use toml::{Table, Value};
 
 use crate::error::{Error, Result};
 use crate::port::Build;
+use crate::typed::Pasted;
 
 const MAX_SEEDS: u64 = 100_000;
 const MAX_STEPS: u64 = 10_000;
@@ -58,6 +60,7 @@ pub struct FuzzSpec {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct AccountSpec {
+    #[serde(default, with = "As::<Option<Pasted>>")]
     pub(super) address: Option<alloy_primitives::Address>,
     pub(super) balance: Option<Value>,
     /// The name of a build, hex, or a file of code.

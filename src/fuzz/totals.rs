@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use alloy_primitives::Selector;
+use serde::{Deserialize, Serialize};
 
 use super::Form;
 use super::rig::Compared;
@@ -11,7 +12,7 @@ use crate::outcome::Sides;
 use crate::shadow::Pass;
 
 /// Counts of compared calls, which add up the same in any order.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Totals {
     /// By how they were formed.
     pub forms: BTreeMap<Form, u64>,
@@ -30,7 +31,7 @@ pub struct Totals {
 }
 
 /// How the calls of one function ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     /// Those that succeeded.
     pub successes: u64,

@@ -202,7 +202,7 @@ impl Follower {
         Message { tx, rollup: self.is_on_base().then(|| Rollup::Charged(Charges::default())) }
     }
 
-    fn is_on_base(&self) -> bool {
+    pub(super) fn is_on_base(&self) -> bool {
         self.settings.base || self.head().is_on_base()
     }
 
@@ -297,6 +297,15 @@ impl Follower {
             Class::ReadOnly => self.watch.add_holder(address),
             _ if matches!(&setting, Setting::Code(_, code) if code.is_empty()) => {}
             class => _ = self.watch.raise((address, &[]), class, Interest::Changed, &self.settings),
+        }
+        // An older setting that waits to be made again must not have the last word.
+        if self
+            .queue
+            .0
+            .values()
+            .any(|action| matches!(action, Action::Set(old) if old.key() == setting.key()))
+        {
+            self.queue.push(Action::Set(setting.clone()));
         }
         self.now.sets.push(Action::Set(setting));
         Ok(())

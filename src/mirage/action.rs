@@ -19,6 +19,9 @@ pub(super) struct Actions(pub(super) OrdMap<u64, Action>);
 pub(super) enum Action {
     Set(Setting),
     Send(Arc<Transaction>),
+    /// Where a block came that has been undone, with the base fee that was set for it. What was
+    /// done after it waits for the block that takes its place.
+    Block(Option<u64>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,10 +35,26 @@ impl Actions {
         self.0.insert(self.0.get_max().map_or(0, |last| last.0 + 1), action);
     }
 
+    /// The same with nothing waiting for a block.
+    pub(super) fn all_due(&self) -> Self {
+        let is_block = |action: &&Action| matches!(action, Action::Block(_));
+        match self.0.values().any(|action| is_block(&action)) {
+            true => self.0.values().filter(|action| !is_block(action)).collect(),
+            false => self.clone(),
+        }
+    }
+
+    /// The base fee that was set for the block that the next one replaces.
+    pub(super) fn base_fee(&self) -> Option<u64> {
+        self.0
+            .values()
+            .find_map(|action| if let Action::Block(fee) = action { Some(*fee) } else { None })?
+    }
+
     pub(super) fn transactions(&self) -> impl Iterator<Item = (u64, &Arc<Transaction>)> {
         self.0.iter().filter_map(|(place, action)| match action {
             Action::Send(tx) => Some((*place, tx)),
-            Action::Set(_) => None,
+            Action::Set(_) | Action::Block(_) => None,
         })
     }
 }

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::exec::{Message, fees, run_unrewarded};
 use crate::reads::Read;
 use crate::recording::{Block, Recording, Transaction};
-use crate::world::{Account, State, Unknown, World};
+use crate::world::{Account, Field, State, Unknown, World};
 
 /// A block that is ready to follow.
 #[derive(Clone, Debug)]
@@ -24,6 +24,8 @@ pub struct Arrival {
     /// What now stands in place of the block that the fork started from, if that was replaced.
     pub(super) new_start: Option<Block>,
     pub(super) base_fee: Option<u64>,
+    /// Whether upstream had no later block.
+    pub(super) is_head: bool,
 }
 
 /// A real transaction, with what its trace does not tell.
@@ -41,7 +43,7 @@ struct Traced<'a>(&'a World, &'a Block, &'a Pinned);
 
 impl Arrival {
     /// The block after `parent`, whether or not it is a child of it.
-    pub(super) fn fetch(parent: &Pinned, settings: &Settings) -> Result<Self> {
+    pub(super) fn fetch(parent: &Pinned, head: u64, settings: &Settings) -> Result<Self> {
         let fetch = |detail| -> Result<Self> {
             let Recording { block, transactions, .. } =
                 parent.upstream.block(parent.pin.number + 1, detail)?;
@@ -54,7 +56,8 @@ impl Arrival {
                 Audited { real, tx, accounts }
             };
             let transactions = transactions.into_par_iter().map(audit).collect();
-            Ok(Self { block, env, transactions, new_start: None, base_fee: None })
+            let is_head = block.header.number >= head;
+            Ok(Self { block, env, transactions, new_start: None, base_fee: None, is_head })
         };
         if settings.mode == Mode::Watched {
             return fetch(Detail::Receipts);
@@ -115,7 +118,17 @@ fn audit(
     if !real.outcome.differences(&run.outcome).is_empty() {
         return None;
     }
-    real.pre.accounts.extend(hidden.into_iter().map(|address| (address, Account::EMPTY)));
+    // Some tracers do not look up an EIP-7702 authority, so one that is absent need not be empty.
+    let is_unchanged =
+        |authority: &Address| real.outcome.written((*authority, Field::Nonce)).is_none();
+    let unsure =
+        real.authorisations().map(|(authority, _)| authority).filter(is_unchanged).collect_vec();
+    real.pre.accounts.extend(
+        hidden
+            .into_iter()
+            .filter(|it| !unsure.contains(it))
+            .map(|address| (address, Account::EMPTY)),
+    );
     let accounts = reads.into_iter().filter_map(|read| match read {
         Read::Account(address, _) => Some(address),
         _ => None,

@@ -7,6 +7,7 @@
 use std::sync::{Arc, PoisonError, RwLock};
 
 use alloy_primitives::{Address, B256, U256};
+use imbl::OrdMap;
 use quick_cache::sync::Cache;
 use revm::bytecode::Bytecode;
 
@@ -24,6 +25,8 @@ const CODE_BYTES: u64 = 48 << 20;
 pub(super) struct Pinned {
     pub(super) upstream: Arc<dyn Upstream>,
     pub(super) pin: Pin,
+    /// The hashes of the blocks that it has passed, which upstream may since have replaced.
+    passed: OrdMap<u64, B256>,
     cache: Arc<ReadCache>,
     epoch: u64,
     /// Entries from before this epoch have expired.
@@ -47,14 +50,14 @@ impl Pinned {
             entries: Cache::new(capacity),
             codes: Cache::with_weighter(1 << 10, CODE_BYTES, ByLength),
         };
-        Self { upstream, pin, cache: cache.into(), epoch: 0, floor: 0 }
+        Self { upstream, pin, passed: OrdMap::new(), cache: cache.into(), epoch: 0, floor: 0 }
     }
 
     /// Upstream after any other block, for which no entry holds.
     pub(super) fn at(&self, pin: Pin) -> Self {
         let mut newest = self.cache.epoch.write().unwrap_or_else(PoisonError::into_inner);
         *newest += 1;
-        Self { pin, epoch: *newest, floor: *newest, ..self.clone() }
+        Self { pin, passed: OrdMap::new(), epoch: *newest, floor: *newest, ..self.clone() }
     }
 
     /// Moves past the next block without its diffs. Entries outlast `lifetime` such blocks.
@@ -74,7 +77,12 @@ impl Pinned {
             let slots = seen.slots.into_iter();
             let slots = slots.map(|((at, slot), word)| (Place::Slot(at, slot), Entry::Word(word)));
             for (place, entry) in accounts.chain(slots).filter(|(place, _)| is_traced(place)) {
-                entries.insert((place, None), (entry, pinned.epoch));
+                // A trace shows an empty account only by leaving it out, which is too weak to cache.
+                if entry != Entry::Account(Account::EMPTY) {
+                    entries.insert((place, None), (entry, pinned.epoch));
+                } else if entries.peek(&(place, None)).is_some_and(|(cached, _)| cached != entry) {
+                    entries.remove(&(place, None));
+                }
             }
             for (hash, code) in seen.codes.into_iter().filter(|code| !codes.contains_key(&code.0)) {
                 codes.insert(hash, code);
@@ -91,6 +99,8 @@ impl Pinned {
         // Once another clone has moved on, the entries have followed that one.
         let lifetime = if *newest == self.epoch { lifetime } else { 0 };
         *newest += 1;
+        self.passed.insert(self.pin.number, self.pin.hash);
+        self.passed.remove(&self.pin.number.wrapping_sub(256));
         (self.pin, self.epoch) = (block.pin(), *newest);
         self.floor = self.floor.max(self.epoch.saturating_sub(lifetime));
         update(self);
@@ -152,8 +162,9 @@ impl State for Pinned {
     }
 
     fn block_hash(&self, number: u64) -> Result<Option<B256>> {
-        if number == self.pin.number {
-            return Ok(Some(self.pin.hash));
+        let own = (number == self.pin.number).then_some(self.pin.hash);
+        if let Some(hash) = own.or(self.passed.get(&number).copied()) {
+            return Ok(Some(hash));
         }
         let fetch = || Ok(self.upstream.hash(number)?.map(|hash| Entry::Word(hash.into())));
         Ok(self

@@ -1,13 +1,13 @@
 //! Local changes, and the state that they make of another.
 
-use alloy_primitives::{Address, B256, Bytes, U256};
+use alloy_primitives::{Address, B256, U256};
 use imbl::OrdMap;
 use revm::bytecode::Bytecode;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::outcome::Outcome;
-use crate::world::{Account, Field, Key, State, bytecode};
+use crate::world::{Account, Code, Field, Key, State};
 
 /// Local changes. A clone shares them all, and costs only what it goes on to write.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub(super) enum Place {
 pub(super) enum Entry {
     Account(Account),
     Word(U256),
-    Code(#[serde(with = "code_as_hex")] Bytecode),
+    Code(Code),
     Unknown,
 }
 
@@ -98,7 +98,9 @@ impl DirtyStore {
             };
             self.forget(key);
             let place = Place::Code(new.code_hash, address);
-            self.0.extend(code.filter(|_| new.has_code()).map(|code| (place, Entry::Code(code))));
+            self.0.extend(
+                code.filter(|_| new.has_code()).map(|code| (place, Entry::Code(Code(code)))),
+            );
         }
         self.0.insert(key.into(), Entry::Account(new));
         if field == Field::Destroyed {
@@ -215,7 +217,7 @@ impl<S: State + ?Sized> State for Over<'_, S> {
 
     fn code(&self, hash: B256) -> Result<Option<Bytecode>> {
         match self.0.0.get_next(&Place::Code(hash, Address::ZERO)) {
-            Some((Place::Code(own, _), Entry::Code(code))) if *own == hash => {
+            Some((Place::Code(own, _), Entry::Code(Code(code)))) if *own == hash => {
                 Ok(Some(code.clone()))
             }
             _ => self.1.code(hash),
@@ -257,17 +259,3 @@ macro_rules! layered_state {
     };
 }
 pub(super) use layered_state;
-
-mod code_as_hex {
-    use serde::{Deserializer, Serializer};
-
-    use super::{Bytecode, Bytes, Deserialize, Serialize, bytecode};
-
-    pub(super) fn serialize<S: Serializer>(code: &Bytecode, to: S) -> Result<S::Ok, S::Error> {
-        code.original_bytes().serialize(to)
-    }
-
-    pub(super) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Bytecode, D::Error> {
-        Bytes::deserialize(from).map(bytecode)
-    }
-}

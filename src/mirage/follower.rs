@@ -119,7 +119,7 @@ impl Follower {
             return Ok(None);
         }
         if head > pinned.pin.number {
-            let arrival = Arrival::fetch(pinned, &self.settings)?;
+            let arrival = Arrival::fetch(pinned, head, &self.settings)?;
             if arrival.block.header.parent_hash == pinned.pin.hash {
                 return Ok(Some(arrival));
             }
@@ -141,7 +141,7 @@ impl Follower {
             if replaced {
                 pinned = pinned.at(theirs.pin());
             }
-            let arrival = Arrival::fetch(&pinned, &self.settings)?;
+            let arrival = Arrival::fetch(&pinned, head, &self.settings)?;
             return Ok(Some(Arrival { new_start: replaced.then_some(theirs), ..arrival }));
         }
         Err(Error::Node(format!(
@@ -164,6 +164,7 @@ impl Follower {
         let (before, settings, env) =
             (next.now.clone(), next.settings.clone(), arrival.env.clone());
         let mut passage = before.passage(&arrival.block, &env, &next.watch, &settings);
+        arrival.base_fee = arrival.base_fee.or(next.queue.base_fee());
         let mut shown = arrival.block.clone();
         shown.header.base_fee_per_gas = arrival.base_fee.or(shown.header.base_fee_per_gas);
         let done =
@@ -172,7 +173,7 @@ impl Follower {
         let Passage {
             mut dirty, upstream: Midway { seen, destroyed, .. }, watch, followed, ..
         } = passage;
-        let Arrival { block, transactions, base_fee, .. } = arrival;
+        let Arrival { block, transactions, base_fee, is_head, .. } = arrival;
         for (address, amount) in block.paid_outside_transactions() {
             dirty.credit(address, amount);
         }
@@ -189,6 +190,10 @@ impl Follower {
             shown.into(),
             HybridDB { dirty, pinned },
         );
+        if is_head {
+            next.queue = next.queue.all_due();
+        }
+        next.redo_settings()?;
         *self = next;
         let real = transactions.into_iter().zip(fates).map(|(it, (fate, route))| Real {
             tx: it.real,
@@ -217,15 +222,24 @@ impl Follower {
         Block { header, ..empty }
     }
 
-    /// By Ethereum's rule. While it follows, a base fee that was set for the head does not last.
+    /// While it follows, a base fee that was set for the head does not last.
     pub(super) fn next_base_fee(&self) -> Option<u64> {
         let last = if self.detached { self.head() } else { &self.now.forked };
-        last.header.next_block_base_fee(BaseFeeParams::ethereum())
+        self.base_fee_after(last)
+    }
+
+    /// Base has parameters of its own, under which the fee barely moves from block to block.
+    pub(super) fn base_fee_after(&self, Block { header, .. }: &Block) -> Option<u64> {
+        if self.is_on_base() {
+            header.base_fee_per_gas
+        } else {
+            header.next_block_base_fee(BaseFeeParams::ethereum())
+        }
     }
 
     /// Detaches, and mines a block with the pending transactions. An error changes nothing.
     pub fn mine(&mut self, mut block: Block) -> Result<Followed> {
-        let (before, mut queue) = (self.now.clone(), self.queue.clone());
+        let (before, mut queue) = (self.now.clone(), self.queue.all_due());
         let env = local_env(&before.forked, &block, &self.settings)?;
         let mut passage = before.passage(&before.forked, &env, &self.watch, &self.settings);
         let done = passage.local(&mut queue, &env)?;
@@ -249,16 +263,29 @@ impl Follower {
         (self.now.head, self.now.state, self.now.sets) = (head, state, Actions::default());
     }
 
-    /// Takes back the blocks after `number`. What was done in them goes to the top of the next.
+    /// Takes back the blocks after `number`. What was done around them is done again in order.
     fn undo_to(&mut self, number: u64) -> usize {
         let undone: Vec<_> = self.past.range(number..).map(|entry| entry.1.clone()).collect();
         for checkpoint in undone.iter().rev() {
+            let [shown, real] =
+                [&self.now.head, &self.now.forked].map(|it| it.header.base_fee_per_gas);
+            let block = Action::Block(shown.filter(|_| shown != real));
             let later = self.now.sets.0.values().chain(self.queue.0.values());
-            self.queue = checkpoint.done.iter().chain(later).collect();
+            self.queue = checkpoint.done.iter().chain([&block]).chain(later).collect();
             self.now = checkpoint.position.clone();
             self.past.remove(&self.now.head.header.number);
         }
         undone.len()
+    }
+
+    /// Makes again what was set after a block that the head has replaced.
+    fn redo_settings(&mut self) -> Result<()> {
+        while let Some((place, Action::Set(setting))) = self.queue.0.get_min().cloned() {
+            setting.make(&mut self.now.state.dirty, &self.now.state.pinned)?;
+            self.now.sets.push(Action::Set(setting));
+            self.queue.0.remove(&place);
+        }
+        Ok(())
     }
 
     /// Before its first block a fork has only what was set, which can be set on any other.

@@ -68,7 +68,7 @@ impl Poller {
             }
         }
         match fork.fetch(self.head) {
-            Ok(Some(arrival)) if arrival.block.header.number < self.head => {
+            Ok(Some(arrival)) if !arrival.is_head => {
                 (self.left, self.due) = (self.left - 1, Instant::now());
                 Progress::Block(arrival)
             }

@@ -6,9 +6,11 @@ use std::path::PathBuf;
 
 use alloy_primitives::Address;
 use serde::{Deserialize, Serialize};
+use serde_with::{As, Same};
 use toml::Spanned;
 
 use super::{Mode, Network, Protocol, RouterOptions};
+use crate::typed::Pasted;
 
 macro_rules! section {
     ($($(#[$doc:meta])* $key:ident: $type:ty,)*) => {
@@ -83,8 +85,10 @@ section! {
     /// Changes and additions to the built-in protocols.
     protocols: BTreeMap<String, Protocol>,
     /// Tokens by their symbols.
+    #[serde(default, with = "As::<Option<BTreeMap<Same, Pasted>>>")]
     tokens: BTreeMap<String, Address>,
     /// Chainlink's proxies by their names.
+    #[serde(default, with = "As::<Option<BTreeMap<Same, Pasted>>>")]
     feeds: BTreeMap<String, Address>,
     /// Chains to run side by side, each with settings of its own.
     chains: BTreeMap<Network, Section>,

@@ -12,11 +12,11 @@ use crate::recording::Transaction;
 use crate::world::World;
 
 /// What `watched` mode keeps following.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct WatchList {
-    contracts: OrdMap<Address, Watched>,
+    pub(super) contracts: OrdMap<Address, Watched>,
     /// The accounts whose ether or tokens are local.
-    holders: OrdSet<Address>,
+    pub(super) holders: OrdSet<Address>,
 }
 
 /// One contract of a [`WatchList`].

@@ -8,7 +8,6 @@ mod source;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +62,7 @@ enum Change {
 }
 
 /// What became of a mutant.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fate {
     /// The checks noticed.
     Caught(Catcher),
@@ -76,7 +75,7 @@ pub enum Fate {
 }
 
 /// The check that caught a mutant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Catcher {
     /// A shadowed transaction.
     RealTraffic,
@@ -151,18 +150,6 @@ impl Score {
     pub fn ratio(&self) -> crate::Ratio {
         let part = self.caught.values().sum();
         crate::Ratio { part, whole: part + self.missed + self.unreached }
-    }
-}
-
-impl FromStr for Kind {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.trim().to_lowercase().as_str() {
-            "bytecode" => Ok(Self::Bytecode),
-            "source" => Ok(Self::Source),
-            _ => Err("expected `bytecode` or `source`"),
-        }
     }
 }
 

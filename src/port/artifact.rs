@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::{B256, Bytes, hex, keccak256};
+use itertools::Itertools;
 use revm::bytecode::Bytecode;
 use serde_json::Value;
 
@@ -55,15 +56,22 @@ impl Artifact {
     pub(super) fn read_within(path: &Path, root: Option<&Path>) -> Result<Self> {
         let bytes = files::read(path, MAX_BYTES)?;
         let text = files::text(&bytes);
-        let is_text = !text.contains(|c: char| {
-            c == char::REPLACEMENT_CHARACTER || (c.is_control() && !c.is_whitespace())
-        });
-        let artifact = match text.trim_start().chars().next() {
-            Some('{') if is_text => {
+        // Compiled code is full of bytes that no text has; a text may have a few stray ones.
+        let is_binary = |byte: &&u8| !matches!(byte, 0 | b'\t'..=b'\r' | b' '..=b'~');
+        let is_odd =
+            |c: char| c == char::REPLACEMENT_CHARACTER || (c.is_control() && !c.is_whitespace());
+        let is_mostly_text =
+            bytes.len() >= 64 && bytes.iter().filter(is_binary).count() < bytes.len() / 16;
+        let artifact = match text.chars().find_position(|c| is_odd(*c)) {
+            None if text.trim_start().starts_with('{') => {
                 return Self::from_json(&parse(&text).invalid_at(path)?, path, root);
             }
-            _ if is_text => code_from_hex(&text),
-            _ => Ok(bytes.clone().into()),
+            None => code_from_hex(&text),
+            Some((at, odd)) if is_mostly_text => Err(format!(
+                "looks like text, but character {} is {odd:?}; save it as plain UTF-8",
+                at + 1
+            )),
+            Some(_) => Ok(bytes.clone().into()),
         };
         artifact.and_then(Self::bare).invalid_at(path)
     }
@@ -152,7 +160,11 @@ const RUNTIME: &[&str] = &[
 fn code_from_hex(text: &str) -> Result<Bytes, String> {
     ensure!(!text.contains("__"), "its code refers to a library that has not been linked");
     let digits: String = text.trim().trim_matches('"').split_whitespace().collect();
-    let decoded = hex::decode(digits.to_lowercase());
+    let digits = digits.to_lowercase();
+    if let Some(stray) = digits.trim_start_matches("0x").chars().find(|c| !c.is_ascii_hexdigit()) {
+        return Err(format!("its code is not hex: it has the character {stray:?}"));
+    }
+    let decoded = hex::decode(digits);
     Ok(decoded.map_err(|cause| format!("its code is not hex: {cause}"))?.into())
 }
 

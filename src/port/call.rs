@@ -4,23 +4,27 @@ use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, Bytes};
 use itertools::Itertools;
 use serde::Deserialize;
+use serde_with::As;
 use toml::Value;
 
 use crate::abi::{encode, encode_call};
 use crate::error::ensure;
+use crate::typed::Pasted;
 
 /// A function with its arguments, or ready calldata.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CallSpec {
     /// Its sender, which is the zero address if left out.
-    #[serde(default)]
+    #[serde(default, with = "As::<Pasted>")]
     pub from: Address,
     /// The account that it goes to, if not the port's.
+    #[serde(default, with = "As::<Option<Pasted>>")]
     pub to: Option<Address>,
     call: Option<String>,
     #[serde(default)]
     args: Vec<Value>,
+    #[serde(default, with = "As::<Option<Pasted>>")]
     data: Option<Bytes>,
 }
 

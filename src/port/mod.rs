@@ -10,8 +10,9 @@ mod target;
 
 use std::path::{Path, PathBuf};
 
-use alloy_primitives::Bytes;
+use alloy_primitives::{B256, Bytes, keccak256};
 use serde::Deserialize;
+use serde_with::As;
 
 pub use self::accept::Accept;
 pub use self::artifact::Artifact;
@@ -24,6 +25,7 @@ use crate::abi::Abi;
 use crate::error::{Error, Result};
 use crate::fuzz::FuzzSpec;
 use crate::mutant::{MutantSpec, Patch};
+use crate::typed::Pasted;
 
 /// A port as the manifest and the options describe it. Nothing has been built yet.
 #[derive(Clone, Debug)]
@@ -81,6 +83,7 @@ pub struct Port {
 #[serde(deny_unknown_fields)]
 pub(crate) struct PortTable {
     replaces: Option<String>,
+    #[serde(default, with = "As::<Option<Pasted>>")]
     proxy: Option<alloy_primitives::Address>,
     runtime: Option<PathBuf>,
     build: Option<Build>,
@@ -158,6 +161,13 @@ impl PortTable {
 }
 
 impl Port {
+    /// A hash of all that its verdicts depend on, which is the same in any folder.
+    pub(crate) fn fingerprint(&self) -> B256 {
+        let Self { target, artifact, accepts, constructor, migration, .. } = self;
+        let code = (artifact.runtime.hash_slow(), artifact.creation.as_ref().map(keccak256));
+        keccak256(format!("{:?}", (target, code, accepts, constructor, migration)))
+    }
+
     pub(crate) fn patched(&self, patch: Patch) -> Self {
         let Artifact { runtime, creation, has_immutables, .. } = &self.artifact;
         let artifact = Artifact {

@@ -37,10 +37,9 @@ pub struct RollupReceipt {
 
 impl RollupReceipt {
     pub(crate) fn of(block: &Block) -> Self {
-        Self {
-            jovian: block.header.timestamp >= JOVIAN || block.is_from_development_node(),
-            ..Self::default()
-        }
+        // anvil charges by Isthmus's formula at any time.
+        let jovian = block.header.timestamp >= JOVIAN && !block.is_from_development_node();
+        Self { jovian, ..Self::default() }
     }
 
     pub(super) fn charges(&self) -> Charges {

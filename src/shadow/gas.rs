@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use alloy_primitives::{B256, Selector};
+use serde::{Deserialize, Serialize};
 
 use super::trace::{Frame, Trace};
 use super::tracer::Steps;
@@ -14,7 +15,7 @@ use crate::recording::Case;
 const TIGHTEST: usize = 10;
 
 /// Gas by function, and the transactions that have the least to spare.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct GasProfile {
     /// Of whole transactions.
     pub total: Sides<u64>,
@@ -26,7 +27,7 @@ pub struct GasProfile {
 
 /// The gas of one function's calls, without that of the contracts that they call. A call that
 /// halts uses all that it was given, and so is left out.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct FunctionGas {
     /// How many calls.
     pub calls: u64,
@@ -37,7 +38,7 @@ pub struct FunctionGas {
 }
 
 /// The least gas left at the end of any call into the replaced code, or of any call around one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Headroom {
     /// With each code.
     pub gas: Sides<u64>,
@@ -68,11 +69,8 @@ impl GasProfile {
             if let (Some(at), true, false) = (frame.twin, frame.replaced, twin.end.is_exceptional())
             {
                 let gas = Sides::new(deployed.own_gas(at), port.own_gas(position));
-                let FunctionGas { calls, total, worst } =
-                    self.functions.entry(frame.call.selector()).or_default();
-                *calls += 1;
-                *total = Sides::new(total.expected + gas.expected, total.actual + gas.actual);
-                *worst = Sides::new(worst.expected.max(gas.expected), worst.actual.max(gas.actual));
+                let call = FunctionGas { calls: 1, total: gas, worst: gas };
+                self.functions.entry(frame.call.selector()).or_default().merge(&call);
             }
         }
     }
@@ -83,6 +81,14 @@ impl GasProfile {
         let (block, index, hash) =
             (case.block.header.number, case.recorded.index, case.recorded.hash);
         self.tightest.push(Headroom { gas, block, index, hash });
+    }
+
+    pub(super) fn merge(&mut self, other: &Self) {
+        self.total = self.total.with(other.total, u64::saturating_add);
+        for (selector, gas) in &other.functions {
+            self.functions.entry(*selector).or_default().merge(gas);
+        }
+        self.tightest.extend(&other.tightest);
         self.tightest.sort_by_key(|tx| (tx.gas.actual, tx.block, tx.index));
         self.tightest.truncate(TIGHTEST);
     }
@@ -98,6 +104,12 @@ fn headroom(trace: &Trace) -> Option<u64> {
 }
 
 impl FunctionGas {
+    fn merge(&mut self, other: &Self) {
+        self.calls += other.calls;
+        self.total = self.total.with(other.total, u64::saturating_add);
+        self.worst = self.worst.with(other.worst, u64::max);
+    }
+
     /// Of one call.
     pub fn mean(&self) -> Sides<u64> {
         self.total.map(|total| (total + self.calls / 2) / self.calls.max(1))

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::gas::GasProfile;
 use super::{End, Judged, Pass, Reader};
 use crate::coverage::Coverage;
@@ -9,7 +11,7 @@ use crate::outcome::Sides;
 use crate::recording::Case;
 
 /// A port's totals, which do not depend on the order in which transactions are added.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Summary {
     /// Transactions that load the replaced code.
     pub transactions: usize,
@@ -36,29 +38,55 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub(super) fn add(&mut self, case: &Case, judged: &Judged, coverage: &Sides<Coverage>) {
+    /// Of one transaction on which there is no verdict.
+    pub(crate) fn of_unchecked() -> Self {
+        Self { transactions: 1, ..Self::default() }
+    }
+
+    /// Of one transaction.
+    pub(super) fn of(case: &Case, judged: &Judged, coverage: Sides<Coverage>) -> Self {
         let ran = judged.runs.actual.frames.iter().any(|frame| frame.replaced);
-        self.ran += usize::from(ran);
+        let accepted = judged.accepted.iter().map(|at| (*at, 1)).collect();
+        let mut one = Self { ran: ran.into(), accepted, coverage, ..Self::of_unchecked() };
         match &judged.verdict {
-            Ok(Pass::Identical) => self.identical += 1,
+            Ok(Pass::Identical) => one.identical = 1,
             Ok(Pass::Settled(readers)) => {
-                self.settled += 1;
                 let mut pairs = judged.runs.actual.pairs(&judged.runs.expected);
-                self.upset += usize::from(
-                    pairs.any(|(_, frame, twin)| twin.end == End::Ok && frame.end != End::Ok),
-                );
-                readers.iter().for_each(|reader| *self.readers.entry(*reader).or_default() += 1);
+                one.settled = 1;
+                one.upset = pairs
+                    .any(|(_, frame, twin)| twin.end == End::Ok && frame.end != End::Ok)
+                    .into();
+                one.readers = readers.iter().map(|reader| (*reader, 1)).collect();
             }
-            Ok(Pass::Rescued) => self.rescued += 1,
-            Err(_) => self.different += 1,
+            Ok(Pass::Rescued) => one.rescued = 1,
+            Err(_) => one.different = 1,
         }
-        judged.accepted.iter().for_each(|at| *self.accepted.entry(*at).or_default() += 1);
         if ran && judged.verdict == Ok(Pass::Identical) {
-            self.gas.add(&judged.runs);
+            one.gas.add(&judged.runs);
         }
-        self.gas.add_headroom(case, &judged.runs);
-        self.coverage.expected.merge(&coverage.expected);
-        self.coverage.actual.merge(&coverage.actual);
+        one.gas.add_headroom(case, &judged.runs);
+        one
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.transactions += other.transactions;
+        self.ran += other.ran;
+        self.identical += other.identical;
+        self.settled += other.settled;
+        self.upset += other.upset;
+        self.rescued += other.rescued;
+        self.different += other.different;
+        other
+            .readers
+            .iter()
+            .for_each(|(reader, count)| *self.readers.entry(*reader).or_default() += count);
+        other
+            .accepted
+            .iter()
+            .for_each(|(at, count)| *self.accepted.entry(*at).or_default() += count);
+        self.gas.merge(&other.gas);
+        self.coverage.expected.merge(&other.coverage.expected);
+        self.coverage.actual.merge(&other.coverage.actual);
     }
 
     /// Transactions on which there is no verdict, for lack of state or of a sound recording.

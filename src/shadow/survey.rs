@@ -1,9 +1,8 @@
-//! Shadowing many transactions with one port, from any number of threads, and keeping totals.
+//! Shadowing recorded transactions with one port, and measuring what ran.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use alloy_primitives::Selector;
-use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::gas::OpcodeGas;
@@ -16,16 +15,15 @@ use crate::coverage::Coverage;
 use crate::error::Result;
 use crate::outcome::Sides;
 use crate::port::Port;
-use crate::recording::{Case, Library, Stored};
+use crate::recording::{Case, Stored};
 use crate::world::World;
 
-/// A port, and its totals so far.
+/// A port, and where it gets the state that recordings lack.
 #[derive(Debug)]
 pub struct Survey {
     /// The port.
     pub port: Arc<Port>,
     backfill: Arc<Backfill>,
-    summary: Mutex<Summary>,
 }
 
 /// Notes what runs of one side's code.
@@ -37,31 +35,19 @@ pub(crate) struct Covering<'a> {
 }
 
 impl Survey {
-    /// With nothing counted yet.
+    /// Nothing is run yet.
     pub fn new(port: Arc<Port>, backfill: Arc<Backfill>) -> Self {
-        Self { port, backfill, summary: Mutex::default() }
+        Self { port, backfill }
     }
 
-    /// Shadows the transaction at `position`, with any state that it lacks, and counts it.
-    pub fn shadow(&self, stored: &Stored, position: usize) -> Result<(Case, Shadow)> {
-        self.covered(stored, position, true).map(|(case, shadow, _)| (case, shadow))
-    }
-
-    /// The same with what ran of the port. A second recording of a transaction is not `counted`.
-    pub(crate) fn covered(
-        &self,
-        stored: &Stored,
-        position: usize,
-        counted: bool,
-    ) -> Result<(Case, Shadow, Coverage)> {
-        let shadowed = self.run(stored, position);
-        let mut summary = self.summary();
-        summary.transactions += usize::from(counted);
-        let (case, (shadow, coverage)) = shadowed?;
-        if let (Shadow::Judged(judged), true) = (&shadow, counted) {
-            summary.add(&case, judged, &coverage);
-        }
-        Ok((case, shadow, coverage.actual))
+    /// Shadows the transaction at `position`, with any state that it lacks.
+    pub fn shadow(&self, stored: &Stored, position: usize) -> Result<(Case, Shadow, Summary)> {
+        let (case, (shadow, coverage)) = self.run(stored, position)?;
+        let summary = match &shadow {
+            Shadow::Judged(judged) => Summary::of(&case, judged, coverage),
+            _ => Summary::of_unchecked(),
+        };
+        Ok((case, shadow, summary))
     }
 
     fn run(&self, stored: &Stored, position: usize) -> Result<(Case, (Shadow, Sides<Coverage>))> {
@@ -81,16 +67,12 @@ impl Survey {
         })
     }
 
-    /// Shadows every transaction that loads the replaced code. One that cannot be run is counted
-    /// as unchecked.
-    pub fn shadow_all(&self, library: &Library) {
-        self.loading(library)
-            .into_par_iter()
-            .for_each(|(stored, position)| _ = self.shadow(stored, position));
-    }
-
     /// The gas of one function by instruction, in the transactions that the port leaves identical.
-    pub fn opcode_gas(&self, library: &Library, selector: Option<Selector>) -> Sides<OpcodeGas> {
+    pub(crate) fn opcode_gas(
+        &self,
+        transactions: Vec<(&Stored, usize)>,
+        selector: Option<Selector>,
+    ) -> Sides<OpcodeGas> {
         let none = || Sides::new(OpcodeGas::new(selector), OpcodeGas::new(selector));
         let measure = |(stored, position): (&Stored, usize)| {
             let measured = self.backfill.complete(stored, &mut stored.case(position).ok()?, |case| {
@@ -101,25 +83,11 @@ impl Survey {
             });
             measured.ok()?
         };
-        self.loading(library).into_par_iter().filter_map(measure).reduce(none, |mut sum, gas| {
+        transactions.into_par_iter().filter_map(measure).reduce(none, |mut sum, gas| {
             sum.expected.merge(&gas.expected);
             sum.actual.merge(&gas.actual);
             sum
         })
-    }
-
-    /// The totals so far.
-    pub fn summary(&self) -> MutexGuard<'_, Summary> {
-        self.summary.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn loading<'a>(&self, library: &'a Library) -> Vec<(&'a Stored, usize)> {
-        self.port
-            .target
-            .transactions(library)
-            .map(|(stored, position)| (&**stored, position))
-            .unique_by(|(stored, at)| stored.listed()[*at].hash)
-            .collect()
     }
 }
 

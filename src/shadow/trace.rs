@@ -3,7 +3,7 @@
 use alloy_primitives::map::HashMap;
 use alloy_primitives::{Address, Bytes, Log, Selector, U256};
 use revm::interpreter::InstructionResult;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::exec::{Call, CallKind, Run};
 use crate::world::Unknown;
@@ -69,7 +69,7 @@ pub enum End {
 }
 
 /// A contract that notices a port even if the port is right.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Reader {
     /// The account that reads.
     pub address: Address,
@@ -78,7 +78,7 @@ pub struct Reader {
 }
 
 /// What a [`Reader`] looks at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Reading {
     /// The gas left.
     Gas,

@@ -4,8 +4,6 @@ use std::fmt::Display;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 
-use alloy_dyn_abi::{DynSolValue, Specifier};
-use alloy_json_abi::Function;
 use alloy_primitives::{Address, B256, Bytes, U64, U256};
 use serde_json::{Value, json};
 use shadowtest::node::Node;
@@ -116,7 +114,7 @@ impl Anvil {
 }
 
 /// What anvil derives its accounts from.
-const MNEMONIC: &str = "test test test test test test test test test test test junk";
+pub const MNEMONIC: &str = "test test test test test test test test test test test junk";
 
 impl Drop for Anvil {
     fn drop(&mut self) {
@@ -126,13 +124,5 @@ impl Drop for Anvil {
 
 /// The calldata of a function with these arguments.
 pub fn calldata(signature: &str, arguments: &[&dyn Display]) -> Bytes {
-    let function = Function::parse(signature).unwrap();
-    assert_eq!(function.inputs.len(), arguments.len(), "{signature}");
-    let values = function.inputs.iter().zip(arguments);
-    let values = values.map(|(input, argument)| {
-        input.resolve().unwrap().coerce_str(&argument.to_string()).unwrap()
-    });
-    [&function.selector()[..], &DynSolValue::Tuple(values.collect()).abi_encode_params()]
-        .concat()
-        .into()
+    shadowtest::calldata(signature, arguments).unwrap()
 }

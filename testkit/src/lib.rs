@@ -7,6 +7,6 @@ mod proxy;
 mod solidity;
 pub mod tools;
 
-pub use self::anvil::{Anvil, calldata};
+pub use self::anvil::{Anvil, MNEMONIC, calldata};
 pub use self::proxy::{Proxy, Reply, Request, post};
 pub use self::solidity::Contracts;

@@ -73,6 +73,9 @@ fn code_is_read_in_every_form() {
     for (code, words) in [
         (String::new(), "holds no code"),
         ("0x123".into(), "is not hex"),
+        (format!("\u{200b}{}", runtime()), "it has the character '\\u{200b}'"),
+        (format!("{}\u{1a}", runtime()), "looks like text"),
+        (runtime().chars().flat_map(|digit| [digit, '\0']).collect(), "character 2 is '\\0'"),
         ("0x73__$abc$__".into(), "has not been linked"),
         ("{}".into(), "has no `deployedBytecode`"),
         (

@@ -69,3 +69,40 @@ fn only_a_certificate_is_overwritten() {
     certify("again.html").passes();
     certify("again.html").passes();
 }
+
+#[test]
+fn workers_results_make_the_same_certificate_and_only_for_the_same_inputs() {
+    let sandbox = copy_of("vault", SOURCE, "");
+    let run = |arguments: &[&str]| {
+        sandbox.run(
+            &[arguments, &["--seeds", "2", "--runs", "40", "--mutations", "2", "--mutants", "9"]]
+                .concat(),
+        )
+    };
+    let facts = |arguments: &[&str]| {
+        run(&[&["certify"], arguments].concat()).passes();
+        sandbox.json("certificate.json")
+    };
+    run(&["test", "--results", "all/one", "--skip", "fuzz", "--skip", "mutant::"]).passes();
+    run(&["certify", "--results", "all"])
+        .fails()
+        .says("no worker has a result")
+        .says("verdict: incomplete");
+    run(&["test", "--results", "all/other", "--skip", "replay::", "--skip", "chain::"]);
+    assert_eq!(facts(&["--results", "all"]), facts(&[]));
+
+    let manifest = sandbox.read("shadowtest.toml");
+    sandbox.write(
+        "shadowtest.toml",
+        format!("{manifest}[[port.vault.accept]]\nslot = 99\nreason = 'r'"),
+    );
+    run(&["certify", "--results", "all"]).fails().says("279 unchecked");
+    sandbox.write("shadowtest.toml", manifest);
+    sandbox
+        .run(&["certify", "--results", "all", "--seeds", "2", "--runs", "41"])
+        .fails()
+        .says("fuzz::vault::seed_0");
+    let file = sandbox.path("all/one").read_dir().unwrap().next().unwrap().unwrap().path();
+    std::fs::write(&file, &std::fs::read(&file).unwrap()[..100]).unwrap();
+    run(&["certify", "--results", "all"]).fails().says("truncated or corrupted");
+}

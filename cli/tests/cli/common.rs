@@ -53,7 +53,11 @@ pub(crate) fn serve(path: &Path) -> Server {
 
 impl Sandbox {
     pub(crate) fn new() -> Self {
-        Self(tempfile::Builder::new().prefix("shadow test ").tempdir().unwrap())
+        Self::named("shadow test ")
+    }
+
+    pub(crate) fn named(prefix: &str) -> Self {
+        Self(tempfile::Builder::new().prefix(prefix).tempdir().unwrap())
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {

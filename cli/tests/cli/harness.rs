@@ -29,7 +29,9 @@ fn filters_select_by_block_index_and_pasted_hash() {
     for filter in [&hash, &hash.to_uppercase(), "::6::3::"] {
         assert_eq!(vault(&[filter]).passes().trials("ok"), both);
     }
-    assert_eq!(vault(&["--exact", &both[1]]).trials("ok"), both[1..]);
+    for name in [&both[1], &format!("shadow::vault::6::3::{}\r", hash[2..].to_uppercase())] {
+        assert_eq!(vault(&["--exact", name]).trials("ok"), both[1..]);
+    }
     assert_eq!(vault(&[&hash, "--skip", "shadow::"]).trials("ok"), both[..1]);
     vault(&["--exact", "replay::6"]).passes().says("0 passed");
     vault(&["--ignored"]).passes().says("0 passed");

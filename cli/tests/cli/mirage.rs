@@ -203,8 +203,9 @@ fn local_deposits_last_through_traffic_and_a_reorganisation() {
     anvil.rpc("evm_revert", json!([snapshot]));
     pay(10);
     assert_eq!(pay(20), number);
+    anvil.mine();
     let (state, blocks) = follow(2, 2);
-    assert_eq!(blocks[0].local.len(), 2);
+    assert_eq!(blocks.iter().map(|block| block.local.len()).collect::<Vec<_>>(), [1, 0, 1]);
     assert_eq!(word(&state, (witness, Field::Balance)), U256::from(30));
     assert_ne!(state.block_hash(number).unwrap(), orphaned.block_hash(number).unwrap());
     assert_eq!(word(&before, balance), U256::from(100 * ETHER));
@@ -288,7 +289,10 @@ fn uniswap_stays_right_over_200_blocks_of_swaps_and_reorganisations() {
         chain.truncate(chain.len() - undone);
         chain.extend(exact);
     }
-    assert_eq!(chain.iter().map(|block| block.local.len()).sum::<usize>(), sent);
+    assert_eq!(
+        chain.iter().map(|block| block.local.len()).sum::<usize>() + forks[0].pending().count(),
+        sent
+    );
     assert!(reorganisations > 10 && chain.iter().flat_map(Followed::divergences).count() > 5);
     assert!(chain.iter().any(|block| block.executed() < block.real.len()));
 
@@ -482,4 +486,60 @@ fn each_broken_invariant_of_an_agent_names_its_first_block() {
     assert!(errs.contains("block 7: nothing() of 0x5F") && panics.ends_with("block 7: on purpose"));
     assert_eq!(reports(38..=41)[0], "the run stopped before block 40: upstream does not have it");
     assert_eq!(reports(70..=71)[0], "block 70 is not recorded whole");
+}
+
+#[test]
+fn what_was_set_after_a_block_is_set_after_the_one_that_replaces_it() {
+    let anvil = Anvil::start(&[]);
+    let (mut fork, balance) = (on_node(&anvil.url, Settings::default()), (TRADER, Field::Balance));
+    let (snapshot, pay) = (anvil.rpc("evm_snapshot", json!([])), || {
+        anvil.send(json!({ "from": anvil.accounts[1], "to": TRADER, "value": "0x64" }))
+    });
+    pay();
+    anvil.mine();
+    catch_up(&mut fork);
+    fork.set(balance, U256::from(101)).unwrap();
+    anvil.mine();
+    catch_up(&mut fork);
+    let left_behind = (fork.branch(), fork.state().block_hash(1).unwrap());
+
+    anvil.rpc("evm_revert", json!([snapshot]));
+    pay();
+    anvil.rpc("anvil_mine", json!([1, 99]));
+    assert_eq!(catch_up(&mut fork)[0].undone, 2);
+    assert_eq!(fork.word(balance).unwrap(), U256::from(101));
+    assert_eq!(left_behind.0.block_hash(1).unwrap(), left_behind.1);
+}
+
+#[test]
+fn an_authority_that_a_tracer_leaves_out_is_not_taken_for_empty() {
+    let anvil = Anvil::start(&[]);
+    let authority = anvil.accounts[3];
+    let proxy = Proxy::start(&anvil.url, move |request| {
+        if !request.method.starts_with("debug_traceBlock") {
+            return Reply::Forward;
+        }
+        let mut traces = request.result();
+        traces[0]["result"].as_object_mut().unwrap().remove(&format!("{authority:#x}"));
+        Reply::Result(traces)
+    });
+    let mut fork = on_node(&proxy.url, Settings::default());
+    let mut sign = shadowtest_testkit::tools::command("cast");
+    sign.args([
+        "wallet",
+        "sign-auth",
+        VAULT,
+        "--nonce",
+        "9",
+        "--chain",
+        "31337",
+        "--mnemonic-index",
+        "3",
+    ]);
+    let signed =
+        shadowtest_testkit::tools::run(sign.args(["--mnemonic", shadowtest_testkit::MNEMONIC]));
+    anvil.cast_send(1, &[VAULT, "--auth", signed.trim()]);
+    anvil.mine();
+    assert_eq!(catch_up(&mut fork)[0].real.len(), 1);
+    assert_eq!(fork.word((authority, Field::Balance)).unwrap(), U256::from(10_000 * ETHER));
 }

@@ -103,7 +103,7 @@ impl Chain {
     pub(super) fn follow(&mut self, arrival: Arrival) -> Result<()> {
         report::received(self, &arrival);
         if let Some(driver) = &self.shared.clone().driver {
-            driver.learn(self, &Default::default())?;
+            driver.learn(self)?;
         }
         let base_fee = self.controls.base_fee.map(|(fee, _)| fee);
         let followed = self.fork.follow(arrival.with_base_fee(base_fee))?;

@@ -24,6 +24,8 @@ pub(super) struct Controls {
     pub(super) base_fee: Option<(u64, u64)>,
     pub(super) coinbase: Option<Address>,
     pub(super) gas_limit: Option<u64>,
+    /// The last block of a driven Anvil that has been looked at for the user's transactions.
+    pub(super) read_on_anvil: u64,
 }
 
 impl Controls {

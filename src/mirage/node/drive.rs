@@ -4,7 +4,8 @@
 use std::sync::Mutex;
 
 use alloy_consensus::Transaction as _;
-use alloy_primitives::map::{AddressMap, B256Set};
+use alloy_consensus::transaction::SignerRecoverable;
+use alloy_primitives::map::AddressMap;
 use alloy_primitives::{Address, B256, Bytes, U64, U256, address};
 use itertools::Itertools;
 use quick_cache::sync::Cache;
@@ -19,17 +20,27 @@ use crate::mirage::{
     Detail, Divergence, Dropped, Followed, Interest, Real, Strategy, Tx, Upstream,
 };
 use crate::node::{Node, Recorder};
+use crate::recording::{Block, Envelope, Recording, Transaction};
 use crate::world::{Field, Key, World};
 
-/// An account on the Anvil whose first two slots say how far it has been driven, and how far its
-/// own blocks have been read. They last exactly as long as the state that they are about.
+/// An account on the Anvil that says how far it has been driven. That lasts exactly as long as the
+/// state that it is about.
 const BOOKMARK: Address = address!("000000000000000000000000000000006d697261");
+
+/// The slots of [`BOOKMARK`].
+#[derive(Clone, Copy)]
+enum Mark {
+    Hash,
+    Number,
+    /// Set while automatic mining is off only for our sake.
+    OwesAutomine,
+}
 
 #[derive(Debug)]
 pub(super) struct Driver {
     anvil: Recorder,
     pub(super) instance: B256,
-    pub(super) forked_after: u64,
+    forked_after: u64,
     /// The code hashes that have been set, since code is large and seldom changes.
     codes: Mutex<AddressMap<U256>>,
     replayed: Cache<B256, ()>,
@@ -84,14 +95,20 @@ impl Driver {
         }))
     }
 
-    /// Takes in what has been mined on the Anvil: the user's transactions say what to watch, and
-    /// what they and the `replays` wrote there must never be overwritten.
-    pub(super) fn learn(&self, chain: &mut Chain, replays: &B256Set) -> Result<()> {
-        let read: u64 = self.bookmark(1)?.saturating_to();
+    /// The last block of upstream's that the Anvil has.
+    pub(super) fn reached(&self) -> Result<u64> {
+        Ok(self.forked_after.max(self.bookmark(Mark::Number)?.saturating_to()))
+    }
+
+    /// Takes in what has been mined on the Anvil. The user's transactions say what to watch, and
+    /// what they and the replays wrote there must never be overwritten.
+    pub(super) fn learn(&self, chain: &mut Chain) -> Result<()> {
         let (head, settings) = (self.anvil.head()?, chain.fork.settings.clone());
-        for number in read.max(self.forked_after) + 1..=head {
-            for tx in Upstream::block(&self.anvil, number, Detail::Traces)?.transactions {
-                if replays.contains(&tx.hash) {
+        for number in chain.controls.read_on_anvil.max(self.forked_after) + 1..=head {
+            let Recording { block, transactions, .. } =
+                Upstream::block(&self.anvil, number, Detail::Traces)?;
+            for tx in transactions {
+                if is_replay(&tx, &block) {
                     keep_changed(chain, &tx.outcome.writes);
                     continue;
                 }
@@ -100,13 +117,14 @@ impl Driver {
                 chain.driven.extend(tx.outcome.writes.iter().map(|write| write.0));
             }
         }
-        self.set_bookmark(1, U256::from(head))
+        chain.controls.read_on_anvil = head;
+        Ok(())
     }
 
     /// Mines a block on the Anvil for one of upstream's.
     pub(super) fn drive(&self, chain: &mut Chain, followed: &Followed) -> Result<()> {
         let hash = followed.block.hash.into();
-        if self.bookmark(0)? == hash {
+        if self.bookmark(Mark::Hash)? == hash {
             return Ok(());
         }
         // A reorganisation cannot be undone without undoing the user's transactions too.
@@ -129,19 +147,25 @@ impl Driver {
         self.synchronise(chain)?;
 
         // Otherwise each transaction would get a block of its own.
-        let automine: bool = self.call("anvil_getAutomine", json!([]))?;
-        let set_automine =
-            |on: bool| if automine { self.command("evm_setAutomine", json!([on])) } else { Ok(()) };
-        set_automine(false)?;
-        let sent = self.replay(chain, followed, &replays);
-        set_automine(true)?;
-        let sent = sent?;
-        self.set_bookmark(0, hash)?;
+        let automine = self.call("anvil_getAutomine", json!([]))?
+            || !self.bookmark(Mark::OwesAutomine)?.is_zero();
+        if automine {
+            self.set_bookmark(Mark::OwesAutomine, U256::ONE)?;
+            self.command("evm_setAutomine", json!([false]))?;
+        }
+        // Marked first, since a block that is cut short does less harm than one that is sent twice.
+        self.set_bookmark(Mark::Hash, hash)?;
+        self.set_bookmark(Mark::Number, U256::from(followed.block.header.number))?;
+        let replayed = self.replay(chain, followed, &replays);
+        if automine {
+            self.command("evm_setAutomine", json!([true]))?;
+            self.set_bookmark(Mark::OwesAutomine, U256::ZERO)?;
+        }
         for Real { tx, .. } in replays {
             self.replayed.insert(tx.hash, ());
             keep_changed(chain, &tx.outcome.writes);
         }
-        self.learn(chain, &sent)
+        replayed.and_then(|()| self.learn(chain))
     }
 
     /// Copies what a call reads of the fork's state.
@@ -167,10 +191,9 @@ impl Driver {
         Ok(())
     }
 
-    /// Returns the hashes that the Anvil gave them.
-    fn replay(&self, chain: &Chain, followed: &Followed, replays: &[&Real]) -> Result<B256Set> {
+    fn replay(&self, chain: &Chain, followed: &Followed, replays: &[&Real]) -> Result<()> {
         let (header, options) = (&chain.fork.head().header, &chain.fork.settings.router.options);
-        let (mut left, mut hashes) = (replays, B256Set::default());
+        let mut left = replays;
         loop {
             let latest: Value = self.call("eth_getBlockByNumber", json!(["latest", false]))?;
             let latest =
@@ -188,7 +211,6 @@ impl Driver {
 
             let mut failed = false;
             for (real, sent) in together.iter().zip(sent) {
-                hashes.extend(sent.as_ref().ok());
                 let (outcome, divergence) = match sent.and_then(|hash| self.succeeded(hash)) {
                     Ok(true) => ("succeeded", None),
                     Ok(false) => (
@@ -210,7 +232,7 @@ impl Driver {
             if failed || left.is_empty() {
                 left.iter()
                     .for_each(|_| lock(&chain.shared.stats).count_dropped(Dropped::AfterFailure));
-                return Ok(hashes);
+                return Ok(());
             }
         }
     }
@@ -273,12 +295,15 @@ impl Driver {
         Ok(())
     }
 
-    fn bookmark(&self, slot: u8) -> Result<U256> {
-        self.call("eth_getStorageAt", json!([BOOKMARK, U256::from(slot), "latest"]))
+    fn bookmark(&self, mark: Mark) -> Result<U256> {
+        self.call("eth_getStorageAt", json!([BOOKMARK, U256::from(mark as u8), "latest"]))
     }
 
-    fn set_bookmark(&self, slot: u8, value: U256) -> Result<()> {
-        self.command("anvil_setStorageAt", json!([BOOKMARK, U256::from(slot), B256::from(value)]))
+    fn set_bookmark(&self, mark: Mark, value: U256) -> Result<()> {
+        self.command(
+            "anvil_setStorageAt",
+            json!([BOOKMARK, U256::from(mark as u8), B256::from(value)]),
+        )
     }
 
     fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> Result<T> {
@@ -288,6 +313,12 @@ impl Driver {
     fn command(&self, method: &str, params: Value) -> Result<()> {
         self.anvil.node.command(method, params).map_err(on_anvil)
     }
+}
+
+/// A replay has no signature, and offers the base fee to the wei.
+fn is_replay(tx: &Transaction, block: &Block) -> bool {
+    let is_signed = matches!(&tx.envelope, Envelope::BuiltIn(it) if it.recover_signer().is_ok_and(|signer| signer == tx.sender));
+    !is_signed && tx.envelope.max_fee_per_gas() == block.header.base_fee_per_gas.unwrap_or(0).into()
 }
 
 /// In a contract that the user has changed, a slot that either side has written since is local.

@@ -82,7 +82,9 @@ pub fn reset(launch: &Launch) -> Result<String> {
         })?;
         return node.call("mirage_reset", json!([]));
     };
-    // The files are moved as they are, since a reset is also the cure for ones that are damaged.
+    // A killed process leaves its last changes in the log beside the file. A reset is also the cure
+    // for files that are too damaged to be joined, and those are moved as they are.
+    let _ = Store::open(&path).and_then(|store| store.absorb_log());
     let aside = Store::aside(&path);
     for suffix in ["-wal", "-shm", ""] {
         let [from, to] =

@@ -22,7 +22,7 @@ pub(super) fn run(hub: &Hub, stopping: &AtomicBool) {
             (chain.pace(), chain.controls.mining_interval)
         };
         let wait = match pace {
-            Pace::Live => poller.due_in(),
+            _ if pace == Pace::Live || !is_checked => poller.due_in(),
             _ => interval.map_or(NAP, |interval| interval.saturating_sub(last_mined.elapsed())),
         };
         if !wait.is_zero() {
@@ -31,9 +31,9 @@ pub(super) fn run(hub: &Hub, stopping: &AtomicBool) {
         }
         last_mined = Instant::now();
         let done = match pace {
-            Pace::Live if is_checked => poll(hub, &mut poller),
-            Pace::Live => check(hub).map(|()| is_checked = true),
-            _ => hub.update(Chain::produce),
+            _ if !is_checked => check(hub).map(|()| is_checked = true),
+            Pace::Live => poll(hub, &mut poller),
+            _ => hub.update(Chain::produce).map(|()| report::answering(&hub.chain())),
         };
         if let Err(error) = done {
             report::paused(&hub.chain(), &error);
@@ -62,10 +62,12 @@ fn poll(hub: &Hub, poller: &mut Poller) -> Result<()> {
     Ok(())
 }
 
+/// It has been taking transactions, so it catches up however far behind it is.
 fn check(hub: &Hub) -> Result<()> {
     let chain = hub.chain();
-    match chain.staleness()? {
-        Some(reason) => hub.update(|chain| chain.fork_afresh(&reason, None).map(drop)),
-        None => Ok(()),
+    match chain.staleness(u64::MAX)? {
+        Some(reason) => hub.update(|chain| chain.fork_afresh(&reason, None).map(drop))?,
+        None => report::answering(&chain),
     }
+    Ok(())
 }

@@ -32,6 +32,7 @@ impl Launch {
     /// One for each chain of the manifest. `flags` override it, and `fixtures` stand in for a node.
     pub fn all(config: &Config, flags: &Section, fixtures: &[PathBuf]) -> Result<Vec<Self>> {
         let mut chains = config.mirage.chains.clone().unwrap_or_default();
+        let all = chains.keys().copied().collect_vec();
         chains.retain(|chain, _| flags.chain.is_none_or(|chosen| chosen == *chain));
         let several = chains.len() > 1;
         if several && (flags.rpc_url.is_some() || flags.port.is_some() || !fixtures.is_empty()) {
@@ -41,7 +42,8 @@ impl Launch {
         }
         let own = |(chain, section): (Network, Section)| Section { chain: Some(chain), ..section };
         let tables = chains.into_iter().map(own).pad_using(1, |_| Section::default());
-        let launch = |(at, table): (usize, Section)| {
+        let launch = |table: Section| {
+            let at = all.iter().position(|chain| table.chain == Some(*chain)).unwrap_or(0);
             let (mut table, base) = (table.or(&config.mirage), files::folder_of(&config.manifest));
             table.state = Some(base.join(table.state.unwrap_or(".mirage".into())));
             table.strategy = table.strategy.map(|path| base.join(path));
@@ -58,7 +60,7 @@ impl Launch {
             let (rules, manifest) = (config.rules.clone(), config.manifest.clone());
             Self { section, adapters: Vec::new(), fixtures: fixtures.into(), rules, manifest }
         };
-        let launches = tables.enumerate().map(launch).collect_vec();
+        let launches = tables.map(launch).collect_vec();
         let ids = launches.iter().map(|it| it.chain_id(it.section.chain.unwrap_or_default()));
         if !ids.into_iter().all_unique() || !launches.iter().map(Self::folder).all_equal() {
             return Err(Error::Config(

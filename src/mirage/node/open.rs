@@ -51,7 +51,11 @@ pub(super) fn open(launch: Launch) -> Result<(Chain, Vec<String>)> {
         .clone()
         .or_else(|error| cursor.as_ref().map(|it| it.origin.upstream_id).ok_or(error))?;
     let network = launch.network(upstream_id)?;
-    let (catalog, mut notes) = catalog(&launch, &source, upstream_id)?;
+    let (catalog, mut notes) = match reached {
+        Ok(_) => catalog(&launch, &source, upstream_id)?,
+        // What the strategy file has added to the watch list is saved with that.
+        Err(_) => (launch.catalog(network)?, vec!["upstream cannot be reached".into()]),
+    };
     let settings = launch.settings(upstream_id, &catalog)?;
 
     let named = launch.section.chain.or(Network::of(upstream_id));
@@ -86,7 +90,7 @@ pub(super) fn open(launch: Launch) -> Result<(Chain, Vec<String>)> {
     }
     let stale = match reached {
         Err(_) if saved.origin.asked == Asked::of(&shared, &saved.fork.settings) => None,
-        _ => saved.staleness()?,
+        _ => saved.staleness(shared.launch.max_gap())?,
     };
     let Some(reason) = stale else {
         notes.push(format!(
@@ -132,9 +136,9 @@ pub(super) fn start(launch: &Launch, source: &Source, after: Option<u64>) -> Res
 
 fn fresh(shared: &Arc<Shared>, settings: Settings, after: Option<u64>) -> Result<Chain> {
     let Shared { launch, source, driver, .. } = &**shared;
-    let forked_by_anvil = driver.as_ref().map(|driver| driver.forked_after);
+    let on_anvil = driver.as_ref().map(Driver::reached).transpose()?;
     let (start, plays_history) =
-        start(launch, source, after.or(launch.section.from_block).or(forked_by_anvil))?;
+        start(launch, source, after.or(launch.section.from_block).or(on_anvil))?;
     let origin = Origin {
         upstream_id: source.chain_id()?,
         identity: source.identity()?,
@@ -172,8 +176,8 @@ fn fresh(shared: &Arc<Shared>, settings: Settings, after: Option<u64>) -> Result
 
 impl Chain {
     /// Why saved state should not be resumed, if there is a reason.
-    pub(super) fn staleness(&self) -> Result<Option<String>> {
-        let (Shared { launch, source, .. }, origin) = (&*self.shared, &self.origin);
+    pub(super) fn staleness(&self, max_gap: u64) -> Result<Option<String>> {
+        let (source, origin) = (&self.shared.source, &self.origin);
         let gap = source.head()?.saturating_sub(self.number());
         let is_other = |identity: B256| origin.identity.is_some_and(|saved| saved != identity);
         Ok(
@@ -182,14 +186,8 @@ impl Chain {
                 Some("the saved state is of another upstream".into())
             } else if origin.asked != Asked::of(&self.shared, &self.fork.settings) {
                 Some("the saved state is of another starting block, chain id, mode or Anvil".into())
-            } else if self.pace() == Pace::Live
-                && gap > launch.max_gap()
-                && self.shared.driver.is_none()
-            {
-                Some(format!(
-                    "the saved state is {gap} blocks behind, and `max_gap` is {}",
-                    launch.max_gap()
-                ))
+            } else if self.pace() == Pace::Live && gap > max_gap && self.shared.driver.is_none() {
+                Some(format!("the saved state is {gap} blocks behind, and `max_gap` is {max_gap}"))
             } else {
                 None
             },

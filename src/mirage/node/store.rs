@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use alloy_primitives::B256;
-use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
+use imbl::{OrdMap, OrdSet, ordset};
 use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,9 +19,8 @@ use crate::error::{At, Error, Result};
 use crate::mirage::action::{Action, Actions, Setting};
 use crate::mirage::dirty::{Entry, Place};
 use crate::mirage::follower::{Checkpoint, Position};
-use crate::mirage::{DirtyStore, Follower, HybridDB, Settings, Upstream};
+use crate::mirage::{DirtyStore, Follower, HybridDB, Settings, Upstream, WatchList};
 use crate::recording::Block;
-use crate::world::Key;
 
 const VERSION: u32 = 1;
 
@@ -69,6 +68,7 @@ struct StoredCheckpoint {
 enum StoredAction {
     Set(Setting),
     Send(Box<Local>),
+    Block(Option<u64>),
 }
 
 impl Store {
@@ -139,6 +139,11 @@ impl Store {
         })
     }
 
+    /// Moves all of the write-ahead log into the file itself.
+    pub(super) fn absorb_log(&self) -> Result<()> {
+        self.attempt(|database| Ok(database.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?))
+    }
+
     /// A new name beside `path`, for old state.
     pub(super) fn aside(path: &Path) -> PathBuf {
         path.with_extension(format!(
@@ -173,11 +178,7 @@ impl Store {
             shared: shared.clone(),
             blocks: blocks.collect(),
             controls: self.get("controls")?.unwrap_or_default(),
-            driven: self
-                .attempt(|database| read::<Key, ()>(database, "driven"))?
-                .keys()
-                .copied()
-                .collect(),
+            driven: self.attempt(|database| read_set(database, "driven"))?,
             env: fork.env()?.into(),
             fork,
             origin: cursor.origin,
@@ -228,8 +229,13 @@ impl Store {
             );
             Ok((past, now, actions("queue")?))
         })?;
-        let (watch, Cursor { start, detached, .. }) =
-            (self.get("watch")?.unwrap_or_default(), cursor);
+        let watch = self.attempt(|database| {
+            Ok(WatchList {
+                contracts: read(database, "contracts")?,
+                holders: read_set(database, "holders")?,
+            })
+        })?;
+        let Cursor { start, detached, .. } = cursor;
         let mut fork = Follower {
             now,
             settings: settings.into(),
@@ -283,14 +289,12 @@ fn save_settings(database: &Connection, old: Option<&Chain>, new: &Chain) -> Att
     if old.is_none_or(|old| old.controls != new.controls) {
         write(database, "controls", &(), Some(&new.controls))?;
     }
-    if old.is_none_or(|old| old.fork.watch != fork.watch) {
-        write(database, "watch", &(), Some(&fork.watch))?;
-    }
-    let driven = old.map(|old| old.driven.clone()).unwrap_or_default();
-    driven.diff(&new.driven).try_for_each(|change| match change {
-        imbl::ordset::DiffItem::Add(key) => write(database, "driven", key, Some(&())),
-        imbl::ordset::DiffItem::Remove(key) => write(database, "driven", key, None::<&()>),
-    })
+    let (watch, driven) =
+        old.map(|old| (old.fork.watch.clone(), old.driven.clone())).unwrap_or_default();
+    changes(&watch.contracts, &fork.watch.contracts)
+        .try_for_each(|(at, it)| write(database, "contracts", at, it))?;
+    write_set(database, "holders", &watch.holders, &fork.watch.holders)?;
+    write_set(database, "driven", &driven, &new.driven)
 }
 
 fn save_fork(database: &Connection, old: Option<&Follower>, new: &Follower) -> Attempt {
@@ -412,6 +416,25 @@ fn read<K: DeserializeOwned + Ord + Clone, V: DeserializeOwned + Clone>(
     rows.map(|row| parse(row?)).collect()
 }
 
+fn write_set<K: Serialize + Ord>(
+    database: &Connection,
+    part: &str,
+    old: &OrdSet<K>,
+    new: &OrdSet<K>,
+) -> Attempt {
+    old.diff(new).try_for_each(|change| match change {
+        ordset::DiffItem::Add(key) => write(database, part, key, Some(&())),
+        ordset::DiffItem::Remove(key) => write(database, part, key, None::<&()>),
+    })
+}
+
+fn read_set<K: DeserializeOwned + Ord + Clone>(
+    database: &Connection,
+    part: &str,
+) -> Attempt<OrdSet<K>> {
+    Ok(read::<K, ()>(database, part)?.keys().cloned().collect())
+}
+
 fn integer(number: u64) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
@@ -420,6 +443,7 @@ impl From<&Action> for StoredAction {
     fn from(action: &Action) -> Self {
         match action {
             Action::Set(setting) => Self::Set(setting.clone()),
+            Action::Block(base_fee) => Self::Block(*base_fee),
             Action::Send(tx) => Self::Send(Local((**tx).clone()).into()),
         }
     }
@@ -429,6 +453,7 @@ impl From<&StoredAction> for Action {
     fn from(action: &StoredAction) -> Self {
         match action {
             StoredAction::Set(setting) => Self::Set(setting.clone()),
+            StoredAction::Block(base_fee) => Self::Block(*base_fee),
             StoredAction::Send(local) => Self::Send(local.0.clone().into()),
         }
     }

@@ -29,6 +29,10 @@ impl Passage<'_> {
             while let Some(entry @ (place, action)) = next.take() {
                 match action {
                     Action::Set(setting) => setting.make(&mut self.dirty, &self.upstream)?,
+                    Action::Block(_) => {
+                        queue.0.remove(place);
+                        return Ok(done);
+                    }
                     Action::Send(tx) => match self.include(tx, env) {
                         Ok(()) => next = early.remove(&(tx.sender, tx.envelope.nonce() + 1)),
                         Err(Error::Rejected(reason)) if may_pass(&reason) => {

@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use alloy_primitives::{Address, B256};
 use serde::{Deserialize, Serialize};
+use serde_with::{As, Same};
 
 use super::{Adapter, Protocol};
 use crate::error::{Error, Result};
+use crate::typed::Pasted;
 
 /// A chain whose addresses are built in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -30,8 +32,10 @@ pub struct Catalog {
     /// The protocols.
     pub protocols: BTreeMap<String, Protocol>,
     /// ERC-20s by their symbols.
+    #[serde(with = "As::<BTreeMap<Same, Pasted>>")]
     pub tokens: BTreeMap<String, Address>,
     /// Chainlink's proxies, by names such as `ETH/USD`.
+    #[serde(with = "As::<BTreeMap<Same, Pasted>>")]
     pub feeds: BTreeMap<String, Address>,
 }
 

@@ -15,6 +15,7 @@ use alloy_primitives::map::AddressSet;
 use alloy_primitives::{Address, B256, Bytes, Log, Selector};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use serde_with::As;
 
 pub use self::adapter::{Activity, Adapter};
 pub use self::catalog::{Catalog, Network};
@@ -22,6 +23,7 @@ pub use self::protocol::Protocol;
 use super::watch::Interest;
 use super::{DirtyStore, WatchList};
 use crate::recording::Transaction;
+use crate::typed::Pasted;
 
 /// What a transaction does. One that does several things is the first of them, and that is also
 /// the order in which a full block keeps them.
@@ -98,8 +100,10 @@ pub struct Route {
 #[serde(default, deny_unknown_fields)]
 pub struct RouterOptions {
     /// Select all that these accounts send.
+    #[serde(with = "As::<Vec<Pasted>>")]
     pub senders: Vec<Address>,
     /// Select all calls of these functions.
+    #[serde(with = "As::<Vec<Pasted>>")]
     pub selectors: Vec<Selector>,
     /// Strategies in place of the adapters'.
     pub strategies: BTreeMap<Kind, Strategy>,

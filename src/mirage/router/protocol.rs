@@ -5,17 +5,21 @@ use std::collections::BTreeMap;
 use alloy_primitives::map::{AddressMap, B256Map, HashMap};
 use alloy_primitives::{Address, B256, Bytes, Log, Selector, U256};
 use serde::Deserialize;
+use serde_with::{As, Same};
 
 use super::{Activity, Adapter, Catalog, Kind, Strategy};
 use crate::abi::function;
+use crate::typed::Pasted;
 
 /// A protocol as the catalog and the manifest describe it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Protocol {
     /// Its contracts. The one that keeps its markets comes first.
+    #[serde(with = "As::<Option<Vec<Pasted>>>")]
     pub addresses: Option<Vec<Address>>,
     /// Where its pools are looked up.
+    #[serde(with = "As::<Option<Pasted>>")]
     pub factory: Option<Address>,
     /// Whether its events count at any address, as those of pools and tokens do.
     pub anywhere: bool,
@@ -32,6 +36,7 @@ pub struct Protocol {
     /// Markets to watch, by id or by a reserve's token.
     pub markets: Vec<String>,
     /// Tokens to watch, each with the least amount that is worth replaying.
+    #[serde(with = "As::<BTreeMap<Same, Pasted>>")]
     pub thresholds: BTreeMap<String, U256>,
 }
 
@@ -84,6 +89,9 @@ impl Protocol {
         name: &str,
         catalog: &Catalog,
     ) -> Result<impl Adapter + use<>, String> {
+        if self.events.is_empty() && self.calls.is_empty() {
+            return Err("it is not a built-in protocol, and has no `events` or `calls`".into());
+        }
         let mut addresses = self.addresses.clone().unwrap_or_default();
         let thresholds =
             self.thresholds.iter().map(|(token, least)| Ok((catalog.address(token)?, *least)));
@@ -112,9 +120,6 @@ impl Protocol {
             for signature in signatures {
                 calls.insert(function(signature)?.selector(), *kind);
             }
-        }
-        if events.is_empty() && calls.is_empty() {
-            return Err("it is not a built-in protocol, and has no `events` or `calls`".into());
         }
         let probe = self.probe.as_deref().map(function).transpose()?;
         Ok(Described {

@@ -15,6 +15,7 @@ use crate::mirage::Follower;
 use crate::world::State;
 
 const MAX_BYTES: u64 = 1 << 20;
+const MAX_WORDS_IN_LINE: usize = 2000;
 
 /// Each fee of V3 in hundredths of a basis point, with its tick spacing.
 const FEES: [(u32, u32); 4] = [(100, 1), (500, 10), (3000, 60), (10_000, 200)];
@@ -65,36 +66,35 @@ pub(in crate::mirage) fn read(
     chain: &Follower,
 ) -> Result<Understanding> {
     let bytes = files::read(path, MAX_BYTES)?;
+    let text = files::text(&bytes);
+    if text.contains('\0') {
+        return Err(Error::invalid(path, "has a NUL character; save it as UTF-8"));
+    }
     let mut reader = Reader { catalog, chain, understanding: Understanding::default() };
     let mut headings = Vec::<(usize, Option<&str>)>::new();
-    for (number, line) in (1..).zip(files::text(&bytes).replace("\r\n", "\n").split(['\n', '\r'])) {
+    for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
         let line = line.split('/').map(str::trim).join("/").to_lowercase();
         let words = line.split(|c: char| !c.is_alphanumeric() && !"/-.%".contains(c));
         let words = words
             .map(|word| word.trim_matches(['.', '-', '/']))
             .filter(|word| !word.is_empty())
             .collect_vec();
-        let named = VENUES
-            .iter()
-            .filter(|(name, _)| words.iter().any(|word| names(word, name)))
-            .map(|it| it.1)
-            .unique()
-            .collect_vec();
-        let depth = line.bytes().take_while(|byte| *byte == b'#').count();
+        if words.len() > MAX_WORDS_IN_LINE {
+            return Err(Error::invalid(
+                path,
+                format!("line {number} is over the limit of {MAX_WORDS_IN_LINE} words"),
+            ));
+        }
+        let (named, depth) =
+            (venues(&words), line.bytes().take_while(|byte| *byte == b'#').count());
         if depth > 0 {
             headings.retain(|(above, _)| *above < depth);
-            headings.push((depth, named.first().copied()));
+            headings.push((depth, named.first().map(|named| named.1)));
         }
-        let mut venue =
-            named.first().copied().or(headings.iter().rev().find_map(|heading| heading.1));
         for (at, word) in words.iter().enumerate() {
-            // A line may go from one protocol to the next. Aave has a V3 too.
-            let follows_aave = at > 0 && names(words[at - 1], "aave");
-            venue = VENUES
-                .iter()
-                .find(|(name, _)| names(word, name) && !follows_aave)
-                .map(|it| it.1)
-                .or(venue);
+            let nearest =
+                named.iter().min_by_key(|(place, _)| place.abs_diff(at)).map(|named| named.1);
+            let venue = nearest.or(headings.iter().rev().find_map(|heading| heading.1));
             match reader.word(word, venue, &words[at + 1..], &words) {
                 Err(error @ Error::Node(_)) => return Err(error),
                 Err(cause) => {
@@ -105,6 +105,18 @@ pub(in crate::mirage) fn read(
         }
     }
     Ok(reader.understanding)
+}
+
+/// The protocols that a line names, by the place of each word.
+fn venues(words: &[&str]) -> Vec<(usize, &'static str)> {
+    let has_version = words.iter().any(|word| ["v2", "v3", "v4"].iter().any(|it| names(word, it)));
+    let venue = |(at, word): (usize, &&str)| {
+        let (name, venue) = VENUES.iter().find(|(name, _)| names(word, name))?;
+        // Aave has a V3 too.
+        let is_aaves = name.starts_with('v') && at > 0 && names(words[at - 1], "aave");
+        (!(is_aaves || *name == "uniswap" && has_version)).then_some((at, *venue))
+    };
+    words.iter().enumerate().filter_map(venue).collect()
 }
 
 fn names(word: &str, name: &str) -> bool {
@@ -122,7 +134,10 @@ impl Reader<'_> {
         after: &[&str],
         line: &[&str],
     ) -> Result<()> {
-        let digits = word.strip_prefix("0x").filter(|digits| digits.len() >= 32);
+        let digits = word
+            .strip_prefix("0x")
+            .or(word.bytes().all(|byte| byte.is_ascii_hexdigit()).then_some(word));
+        let digits = digits.filter(|digits| digits.len() >= 32);
         let pair = word
             .split_once(['/', '-'])
             .filter(|(one, other)| self.token(one).is_some() || self.token(other).is_some());

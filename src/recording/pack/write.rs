@@ -222,3 +222,33 @@ fn by_address(sorted: impl Iterator<Item = (Key, U256)>) -> Vec<Words> {
         .map(|(address, words)| Words { address, words: words.map(word).collect() })
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::recording::Source;
+    use crate::recording::pack::Pack;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        /// The checksums are right, so this reaches the decoding behind them.
+        #[test]
+        fn a_pack_with_wrong_records_is_read_or_refused(changes in prop::collection::vec((0..2_usize, any::<Index>(), any::<u8>()), 1..4)) {
+            let example = Pack::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/recordings/1-39.pack"))?;
+            let (mut writer, folder) = (PackWriter::quick(), tempfile::tempdir()?);
+            writer.add(&example.recording(36)?)?;
+            for (section, at, byte) in changes {
+                *at.get_mut(&mut writer.entries[0].1[section]) = byte;
+            }
+            let path = folder.path().join("wrong.pack");
+            writer.write(&path)?;
+            let read = Source::Pack(path).read(|_| Ok(()));
+            prop_assert!(read.err().is_none_or(|error| error.to_string().contains("corrupted pack")));
+        }
+    }
+}

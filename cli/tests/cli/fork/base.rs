@@ -19,7 +19,7 @@ fn base(arguments: &[&str]) -> Anvil {
         (1, U256::from(10_u64.pow(9))),
         (3, scalars),
         (7, U256::from(5)),
-        (8, (U256::from(3) << 64) | U256::from(77)),
+        (8, (U256::from(3_000_000) << 64) | U256::from(77)),
     ] {
         anvil.rpc("anvil_setStorageAt", json!([L1_BLOCK, hex(slot), B256::from(word)]));
     }
@@ -121,6 +121,18 @@ fn both_chains_run_from_one_manifest_and_base_charges_its_fees() {
         .run(&["mirage", "--state", "other", "--chain", "ethereum", "--rpc-url", &base.url])
         .fails()
         .says("upstream is base");
+}
+
+/// No anvil charges by Jovian's formula, so this is held against the formula itself.
+#[test]
+fn since_jovian_the_operators_scalar_counts_hundreds_of_wei() {
+    let (sandbox, anvil) = (Sandbox::new(), base(&["--chain-id", "8453"]));
+    anvil.rpc("anvil_setCoinbase", json!(["0x4200000000000000000000000000000000000011"]));
+    anvil.mine();
+    let fork = Fork::following(&sandbox, &anvil.url, &["--mode", "none"]);
+    fork.send(json!({ "from": anvil.accounts[9], "to": NEWCOMER, "gas": hex(50_000) }));
+    let vault = "0x420000000000000000000000000000000000001b".parse().unwrap();
+    assert_eq!(fork.balance(vault), U256::from(21_000_u64 * 3_000_000 * 100 + 77));
 }
 
 #[test]

@@ -276,4 +276,6 @@ fn a_strategy_file_says_what_to_watch_however_it_is_saved() {
         understood(format!("\u{feff}{}", strategy.to_uppercase().replace('\n', " \r\n"))).stdout,
         ran.stdout
     );
+    let bare = understood(strategy.replace("0x", ""));
+    assert_eq!(bare.stdout.replace("0x", ""), ran.stdout.replace("0x", ""));
 }

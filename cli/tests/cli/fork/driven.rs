@@ -2,8 +2,8 @@
 
 use alloy_primitives::U256;
 use serde_json::{Value, json};
-use shadowtest_testkit::Anvil;
 use shadowtest_testkit::defi::{Aave, Chainlink, Morpho, Registries, Tokens, UNIT, Uniswap};
+use shadowtest_testkit::{Anvil, Proxy, Reply, Request};
 
 use super::{Client, Fork, event};
 use crate::common::Sandbox;
@@ -75,8 +75,13 @@ fn liquidity_on_it_earns_fees_and_the_oracle_keeps_answering() {
                 super::number(&ours["timestamp"]).abs_diff(super::number(&theirs["timestamp"]))
                     < 12
             );
-            if turn == 1 {
+            if turn == 0 {
                 driver.kill();
+                driver = start();
+            } else if turn == 1 {
+                driver.kill();
+                // A fresh fork goes on from where the Anvil is, and learns again what is the user's.
+                sandbox.run(&["mirage", "reset"]).passes();
                 driver = start();
             }
         }
@@ -128,6 +133,27 @@ fn interest_state_is_copied_and_registry_entries_are_injected() {
         ours[word].abs_diff(theirs[word]).saturating_add(U256::from(UNIT / 2)) / U256::from(UNIT)
     };
     assert_eq!([0, 2].map(tokens_apart), [U256::from(100_000), U256::ZERO]);
+}
+
+#[test]
+fn a_failed_request_to_the_anvil_costs_none_of_the_users_state() {
+    let (sandbox, upstream) = (Sandbox::new(), Anvil::start(&[]));
+    let uniswap = Uniswap::deploy(&upstream, &Tokens::deploy(&upstream));
+    let driven = fork_of(&upstream);
+    let fails_once = |request: &Request| match (&*request.method, request.earlier) {
+        ("anvil_getAutomine", 0) => Reply::Reset,
+        _ => Reply::Forward,
+    };
+    let driver = Fork::following(
+        &sandbox,
+        &upstream.url,
+        &["--anvil-url", &Proxy::start(&driven.url, fails_once).url],
+    );
+    mined(&driven, uniswap.swap_v2(upstream.accounts[8], true, 300 * UNIT, 0));
+    upstream.send(uniswap.swap_v2(upstream.accounts[1], true, 20 * UNIT, 0));
+    driver.step(&upstream);
+    assert_eq!(driven.read(uniswap.reserves())[0], U256::from(1_000_320 * UNIT));
+    event(&sandbox, "following_paused");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use shadowtest_testkit::Anvil;
 use shadowtest_testkit::defi::{Tokens, UNIT, Uniswap};
 
 use super::{Client, Flaky, Fork, event, events, eventually, hex};
-use crate::common::{Ran, Sandbox, example};
+use crate::common::{Sandbox, example};
 
 const FRIEND: Address = Address::repeat_byte(0x77);
 
@@ -40,7 +40,7 @@ fn a_kill_loses_nothing_even_if_upstream_reorganises_meanwhile() {
     fork.catch_up(&anvil);
     assert_eq!(
         [mined, pending].map(|hash| fork.receipt(hash)["blockNumber"].take()),
-        ["0x2", "0x2"]
+        ["0x2", "0x4"]
     );
     assert_eq!(fork.balance(FRIEND), U256::from(3));
     assert!(fork.rpc("eth_getStorageAt", json!([FRIEND, "0x1"])).as_str().unwrap().ends_with("07"));
@@ -103,6 +103,15 @@ fn past_the_gap_it_forks_afresh_and_keeps_the_old_state() {
         sandbox.path(".mirage/state.sqlite"),
     )
     .unwrap();
+    assert_eq!(Fork::following(&sandbox, &anvil.url, &[]).balance(FRIEND), U256::ONE);
+}
+
+#[test]
+fn a_reset_after_a_kill_keeps_all_of_the_old_state_in_one_file() {
+    let (sandbox, anvil) = (Sandbox::new(), Anvil::start(&[]));
+    Fork::following(&sandbox, &anvil.url, &[]).rpc("anvil_setBalance", json!([FRIEND, 1]));
+    sandbox.run(&["mirage", "reset"]).passes();
+    std::fs::rename(&old_states(&sandbox)[0], sandbox.path(".mirage/state.sqlite")).unwrap();
     assert_eq!(Fork::following(&sandbox, &anvil.url, &[]).balance(FRIEND), U256::ONE);
 }
 
@@ -193,7 +202,7 @@ fn events_stats_and_a_dry_run_tell_what_diverges() {
         .find(|it| it["address"] == json!(uniswap.pair) && it["slot"] == "0x8")
         .unwrap();
     let upstreams =
-        super::parse::<U256>(anvil.rpc("eth_getStorageAt", json!([uniswap.pair, "0x8"])));
+        super::parse::<U256>(anvil.rpc("eth_getStorageAt", json!([uniswap.pair, "0x8", "latest"])));
     assert!(
         reserves["expected"].is_string()
             && reserves["actual"].is_string()
@@ -249,7 +258,10 @@ fn the_manifest_takes_variables_flags_override_it_and_a_mistake_has_its_line() {
         (&status["chainId"], &status["mode"], &status["approximate"]),
         (&json!(5), &json!("watched"), &json!(true))
     );
-    Ran::of(command.args(["--chain-id", "31337"])).fails().says("would be valid on that chain");
+    sandbox
+        .run(&["mirage", "--rpc-url", &anvil.url, "--chain-id", "31337"])
+        .fails()
+        .says("would be valid on that chain");
 
     for (line, words) in [
         ("pol_ms = 5", "unknown field `pol_ms`"),

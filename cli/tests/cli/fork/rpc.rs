@@ -159,6 +159,17 @@ fn history_moves_a_block_with_each_transaction_and_detaches_at_its_end() {
     let block = fork.rpc("eth_getBlockByHash", json!([receipt["blockHash"], false]));
     assert_eq!((number(&block["number"]), number(&block["timestamp"])), (40, u32::MAX.into()));
     assert_eq!(block["parentHash"], fork.block("0x27")["hash"]);
+
+    fork.rpc("anvil_mine", json!([100]));
+    let before = number(&fork.block("latest")["timestamp"]);
+    fork.rpc("evm_increaseTime", json!([60]));
+    fork.rpc("evm_mine", json!([]));
+    assert!(number(&fork.block("latest")["timestamp"]) >= before + 60);
+    fork.refuses(
+        "debug_traceCall",
+        json!([{ "from": me, "data": "0x5b5f56", "gas": hex(9_000_000) }]),
+        "use callTracer",
+    );
 }
 
 #[test]

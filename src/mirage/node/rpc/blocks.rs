@@ -9,6 +9,7 @@ use alloy_rpc_types_eth::BlockId;
 use serde_json::{Value, json};
 
 use super::{Answer, Request, Table};
+use crate::mirage::node::chain::Chain;
 use crate::mirage::node::mined::View;
 use crate::recording::Transaction;
 
@@ -24,7 +25,7 @@ pub(super) const METHODS: Table = &[
     ("eth_getTransactionByBlockHashAndIndex", transaction_at),
     ("eth_getTransactionByHash", transaction),
     ("eth_getRawTransactionByHash", raw_transaction),
-    ("eth_getTransactionReceipt", receipt),
+    ("eth_getTransactionReceipt", |request| Ok(request.chain.receipt(request.get(0)?)?.into())),
     ("eth_getLogs", |request| Ok(request.chain.logs(&request.get(0)?)?.into())),
     ("txpool_status", |request| {
         Ok(
@@ -99,11 +100,12 @@ fn raw_transaction(request: &Request<'_>) -> Answer {
     Ok(json!(found.map(|tx| Bytes::from(tx.envelope.encoded_2718()))))
 }
 
-fn receipt(request: &Request<'_>) -> Answer {
-    let hash = request.get(0)?;
-    let Some(view) = request.chain.find_transaction(hash)? else { return Ok(Value::Null) };
-    let env = request.chain.env_of(&view)?;
-    Ok(view.find(hash).map(|tx| view.receipt_json(tx, &env)).into())
+impl Chain {
+    pub(super) fn receipt(&self, hash: B256) -> Answer<Option<Value>> {
+        let Some(view) = self.find_transaction(hash)? else { return Ok(None) };
+        let env = self.env_of(&view)?;
+        Ok(view.find(hash).map(|tx| view.receipt_json(tx, &env)))
+    }
 }
 
 fn pool(request: &Request<'_>) -> Answer {

@@ -141,9 +141,10 @@ impl<'a> Trial<'a> {
         Ok(enough)
     }
 
-    /// No gas is paid for, so it does not matter what its sender has.
+    /// No gas is paid for, so it does not matter what its sender and the coinbase have.
     pub(super) fn allow(&self, mut unknown: Vec<Unknown>) -> Result<()> {
-        unknown.retain(|unknown| *unknown != Unknown::Account(self.tx.caller));
+        let unpaid = [self.tx.caller, self.env.block_env.beneficiary].map(Unknown::Account);
+        unknown.retain(|unknown| !unpaid.contains(unknown));
         self.settings.allow(&unknown).map(drop)
     }
 
@@ -154,13 +155,14 @@ impl<'a> Trial<'a> {
     }
 
     fn access_list(mut self) -> Answer {
-        let (mut read, warm) =
-            (BTreeMap::<_, Vec<B256>>::new(), [Some(&self.tx.caller), self.tx.kind.to()]);
+        let nonce = self.state.value((self.tx.caller, Field::Nonce))?.unwrap_or_default();
+        let to = self.tx.kind.to().copied().unwrap_or_else(|| self.tx.caller.create(nonce.to()));
+        let (mut read, warm) = (BTreeMap::<_, Vec<B256>>::new(), [self.tx.caller, to]);
         for one in run_unrewarded(&*self.state, &self.env, &self.tx).1 {
             match one {
                 Read::Slot(address, slot, _) => read.entry(address).or_default().push(slot.into()),
                 Read::Account(at, _)
-                    if !warm.contains(&Some(&at)) && !Precompiles::latest().contains(&at) =>
+                    if !warm.contains(&at) && !Precompiles::latest().contains(&at) =>
                 {
                     read.entry(at).or_default();
                 }

@@ -35,11 +35,8 @@ pub(super) const METHODS: Table = &[
         request.update(|chain| Ok(chain.fork.fund(request.get(0)?, request.get(1)?)?))
     }),
     ("addBalance", add_balance),
-    ("setNonce", |request| {
-        request.update(|chain| {
-            Ok(chain.fork.set((request.get(0)?, Field::Nonce), U256::from(request.number(1)?))?)
-        })
-    }),
+    ("setNonce", set_nonce),
+    ("setAccountNonce", set_nonce),
     ("setCode", |request| {
         request.update(|chain| Ok(chain.fork.set_code(request.get(0)?, request.get(1)?)?))
     }),
@@ -68,7 +65,11 @@ pub(super) const METHODS: Table = &[
     ("reset", reset),
     ("increaseTime", |request| {
         detached(request, |chain| {
-            let ahead = chain.controls.clock().saturating_add(request.number(0)?);
+            let ahead = chain
+                .controls
+                .clock()
+                .max(chain.fork.head().header.timestamp)
+                .saturating_add(request.number(0)?);
             chain.controls.set_clock(ahead);
             Ok(json!(chain.controls.clock_offset))
         })
@@ -103,18 +104,13 @@ pub(super) const METHODS: Table = &[
     }),
 ];
 
-/// Waits for as long as blocks keep coming.
 pub(super) fn wait_until(hub: &Hub, done: impl Fn(&Chain) -> bool) -> Answer<Arc<Chain>> {
     let mut chains = hub.subscribe();
-    loop {
-        let chain = chains.borrow_and_update().clone();
-        if done(&chain) {
-            return Ok(chain);
-        }
-        let next = tokio::runtime::Handle::current()
-            .block_on(async { tokio::time::timeout(LONGEST_WAIT, chains.changed()).await });
-        next.map_err(|_| failure(format!("no block has come in {LONGEST_WAIT:?}")))?
-            .map_err(|_| failure("the fork has stopped"))?;
+    let waiting =
+        async { tokio::time::timeout(LONGEST_WAIT, chains.wait_for(|chain| done(chain))).await };
+    match tokio::runtime::Handle::current().block_on(waiting) {
+        Ok(Ok(chain)) => Ok(chain.clone()),
+        _ => Err(failure(format!("it has not been mined in {LONGEST_WAIT:?}"))),
     }
 }
 
@@ -145,6 +141,11 @@ fn set_next_timestamp(chain: &mut Chain, time: u64) -> Answer<()> {
     }
     chain.controls.next_timestamp = Some(time);
     Ok(())
+}
+
+fn set_nonce(request: &Request<'_>) -> Answer {
+    let (key, nonce) = ((request.get(0)?, Field::Nonce), U256::from(request.number(1)?));
+    request.update(|chain| Ok(chain.fork.set(key, nonce)?))
 }
 
 fn add_balance(request: &Request<'_>) -> Answer {

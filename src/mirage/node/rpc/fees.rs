@@ -1,11 +1,9 @@
 //! What gas costs, and has cost.
 
 use alloy_consensus::Transaction as _;
-use alloy_eips::eip1559::BaseFeeParams;
 use alloy_primitives::U128;
 use alloy_rpc_types_eth::{BlockId, FeeHistory};
 use itertools::Itertools;
-use rayon::prelude::*;
 use serde_json::json;
 
 use super::{Answer, Request, Table, failure, invalid};
@@ -80,17 +78,15 @@ fn history(request: &Request<'_>) -> Answer {
     // During an outage, clients must still get what they need to send.
     let is_paused = lock(&chain.shared.stats).paused.is_some();
     let at_hand = |number| chain.blocks.get(&number).and_then(|mined| mined.view.get().cloned());
-    let view = |number| {
-        at_hand(number).or_else(|| (!is_paused).then(|| chain.view(number).ok()?).flatten())
-    };
-    let numbers = (0..=last).rev().take(count as usize).collect_vec();
-    let mut views = numbers
-        .into_par_iter()
-        .map(view)
-        .collect::<Vec<_>>()
-        .into_iter()
-        .while_some()
-        .collect_vec();
+    let fetched = |number| (!is_paused).then(|| chain.view(number).ok()?).flatten();
+    let mut views = std::thread::scope(|scope| {
+        let fetch = |number| at_hand(number).ok_or_else(|| scope.spawn(move || fetched(number)));
+        let started = (0..=last).rev().take(count as usize).map(fetch).collect_vec();
+        started
+            .into_iter()
+            .map_while(|view| view.map_or_else(|it| it.join().ok()?, Some))
+            .collect_vec()
+    });
     if views.is_empty() && count > 0 && last == chain.number() {
         views.push(Patch::none(chain.fork.head().clone()).view([].iter()).into());
     }
@@ -114,7 +110,7 @@ fn history(request: &Request<'_>) -> Answer {
             .push((header.blob_gas_used.unwrap_or(0) as f64 / most_blob_gas as f64).min(1.0));
     }
     if let Some(newest) = views.last() {
-        let next = newest.shown.block.header.next_block_base_fee(BaseFeeParams::ethereum());
+        let next = chain.fork.base_fee_after(&newest.shown.block);
         history.base_fee_per_gas.push(
             if last == chain.number() { chain.next_base_fee() } else { next }.unwrap_or(0).into(),
         );

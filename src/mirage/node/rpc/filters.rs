@@ -1,7 +1,8 @@
 //! What has happened since a client last looked. Filters are polled, and subscriptions use the
 //! same comparison of two moments.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
 use alloy_primitives::map::B256Set;
@@ -101,8 +102,7 @@ impl Topic {
 }
 
 fn install(request: &Request<'_>, topic: Topic) -> Answer {
-    let (mut filters, id) = (lock(&request.hub.filters), new_id());
-    filters.retain(|_, filter| filter.last_polled.elapsed() < LONGEST_UNPOLLED);
+    let (mut filters, id) = (live(request), new_id());
     if filters.len() >= MAX_FILTERS {
         return Err(failure(format!("too many filters: the limit is {MAX_FILTERS}")));
     }
@@ -114,13 +114,24 @@ fn install(request: &Request<'_>, topic: Topic) -> Answer {
 }
 
 fn changes(request: &Request<'_>) -> Answer {
-    let mut filters = lock(&request.hub.filters);
-    let filter =
-        filters.get_mut(&request.get::<String>(0)?).ok_or_else(|| failure("filter not found"))?;
-    let now = request.hub.chain();
-    let news = filter.topic.news(&filter.seen, &now)?;
-    (filter.seen, filter.last_polled) = (now, Instant::now());
+    let (id, filters) = (request.get::<String>(0)?, || live(request));
+    let polled = filters().get(&id).map(|filter| (filter.topic.clone(), filter.seen.clone()));
+    let ((topic, seen), now) =
+        (polled.ok_or_else(|| failure("filter not found"))?, request.hub.chain());
+    // Other clients' filters must not wait while this one fetches old blocks.
+    let news = topic.news(&seen, &now)?;
+    match filters().get_mut(&id).filter(|filter| Arc::ptr_eq(&filter.seen, &seen)) {
+        Some(filter) => (filter.seen, filter.last_polled) = (now, Instant::now()),
+        None => return Ok(json!([])),
+    }
     Ok(news.into())
+}
+
+/// The filters that have not expired.
+fn live<'a>(request: &Request<'a>) -> MutexGuard<'a, HashMap<String, Polled>> {
+    let mut filters = lock(&request.hub.filters);
+    filters.retain(|_, filter| filter.last_polled.elapsed() < LONGEST_UNPOLLED);
+    filters
 }
 
 fn all_logs(request: &Request<'_>) -> Answer {

@@ -72,7 +72,10 @@ pub(super) fn reset(request: &Request<'_>, after: Option<u64>) -> Answer {
     if request.chain.is_branch {
         return Err(failure("a branch cannot be reset: delete it, and create another"));
     }
-    request.update(|chain| Ok(chain.fork_afresh("a reset was asked for", after)?))
+    let answer = request.update(|chain| Ok(chain.fork_afresh("a reset was asked for", after)?))?;
+    // Their older blocks were in the store.
+    lock(&request.hubs.branches).clear();
+    Ok(answer)
 }
 
 /// An address, or the name of a token or feed.

@@ -104,7 +104,7 @@ impl Hubs {
         let Some(id) = extensions.get().and_then(|Path(path)| path.strip_prefix("branch/")) else {
             return Ok(None);
         };
-        let gone = || failure("there is no such branch; branches end with a restart");
+        let gone = || failure("there is no such branch; branches end with a restart or a reset");
         lock(&self.branches).get(id).cloned().ok_or_else(gone).map(Some)
     }
 }

@@ -6,9 +6,10 @@ use alloy_eips::{Decodable2718, Encodable2718};
 use alloy_primitives::{Address, B256, Bytes, Signature, TxKind, eip191_hash_message};
 use alloy_rpc_types_eth::{BlockId, TransactionRequest};
 use revm::context::result::InvalidTransaction as Invalid;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::calls::Trial;
+use super::controls::wait_until;
 use super::{Answer, Request, Table, failure, invalid};
 use crate::error::Error;
 use crate::mirage::acting::stand_in_signature;
@@ -131,13 +132,9 @@ fn send(request: &Request<'_>, unsigned: bool) -> Answer {
 }
 
 fn receipt_when_mined(request: &Request<'_>, hash: B256) -> Answer {
-    let chain = super::controls::wait_until(request.hub, |chain| {
-        chain.fork.pending().all(|tx| tx.hash != hash)
-    })?;
-    let view =
-        chain.find_transaction(hash)?.ok_or_else(|| failure("the transaction was dropped"))?;
-    let env = chain.env_of(&view)?;
-    Ok(view.find(hash).map(|tx| view.receipt_json(tx, &env)).unwrap_or(Value::Null))
+    let is_gone = |chain: &Chain| chain.fork.pending().all(|tx| tx.hash != hash);
+    let receipt = wait_until(request.hub, is_gone)?.receipt(hash)?;
+    receipt.ok_or_else(|| failure("the transaction was dropped"))
 }
 
 fn sign(account: Address, hash: B256) -> Answer {

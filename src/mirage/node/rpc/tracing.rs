@@ -29,7 +29,7 @@ fn call(request: &Request<'_>) -> Answer {
     let at = request.optional(1)?.unwrap_or_default();
     let trial = Trial::new(request.chain, request.get(0)?, at, state_overrides, block_overrides)?;
     let (trace, unknown) =
-        trace(&*trial.state, &trial.env, &trial.tx, Payment::Unrewarded, tracing_options)?;
+        trace(&*trial.state, &trial.env, &trial.tx, Payment::Real, tracing_options)?;
     trial.allow(unknown)?;
     Ok(json!(trace))
 }
