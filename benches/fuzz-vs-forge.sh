@@ -1,13 +1,12 @@
 #!/usr/bin/env bash
 # Compared WETH9 calls a second on one thread, by shadowtest and by a forge invariant test.
-#   cargo run --bin with-tools -- benches/fuzz-vs-forge.sh SHADOWTEST DEPLOYED_CODE
-# SHADOWTEST is a built command, and DEPLOYED_CODE the hex from `shadowtest fetch code`.
-set -euo pipefail
-shadowtest=$(realpath "$1") deployed=$(realpath "$2")
-repository=$(realpath "$(dirname "$0")/..")
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-cd "$work"
+#   cargo run --bin with-tools -- benches/fuzz-vs-forge.sh RECORDINGS
+# RECORDINGS is a folder of mainnet recordings, in which the last block uses WETH9.
+# shellcheck source=benches/prepare.sh
+. "$(dirname "$0")/prepare.sh"
+serve
+deployed=$work/weth9.hex
+"$shadowtest" fetch code 0xC02aaA39b223FE8D0A0e5C4F27eAD9083C756Cc2 --rpc-url "$url" --out "$deployed"
 
 mkdir test
 cp "$repository/benches/forge/Weth9.t.sol" test/

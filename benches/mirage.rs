@@ -192,7 +192,9 @@ fn real_blocks(library: &Library) -> Result<()> {
         let (mut totals, mut worst) = ([Duration::ZERO; 2], (f64::MAX, 0));
         for stored in library.recordings.iter().filter(|stored| stored.listed().len() > 1) {
             let run = prepare(stored)?;
-            let [one, two] = fastest([&|| alone.install(|| time(&run)), &|| time(&run)]);
+            // The two sides are on different threads, and one that has just woken is slow.
+            let warm = || (0..3).map(|_| time(&run)).min().unwrap();
+            let [one, two] = fastest([&|| alone.install(warm), &warm]);
             totals = [totals[0] + one, totals[1] + two];
             if one.div_duration_f64(two) < worst.0 {
                 worst = (one.div_duration_f64(two), stored.number());

@@ -2,7 +2,6 @@
 # One real transaction with a warm cache, by shadowtest and by `cast run`, from process start.
 #   cargo run --bin with-tools -- benches/replay-vs-cast.sh RECORDINGS
 # RECORDINGS is a folder of mainnet recordings. Needs curl. Settings:
-#   SHADOWTEST  a built command, in place of a release build
 #   BLOCK       a block that is recorded along with its parent, whose header cast asks for
 #   RUNS        how many runs each best time is taken from
 #
@@ -10,28 +9,15 @@
 # of those answers is taken off cast's. `cast run` also executes the block's earlier transactions;
 # `--quick` does not, and is timed only where its trace is the same. cast prints that trace, while
 # shadowtest compares the outcome with the recording.
-set -euo pipefail
-recordings=$(realpath "${1:?name the folder of recordings}")
-repository=$(realpath "$(dirname "$0")/..")
-target=$(cd "$repository" && realpath -m "${CARGO_TARGET_DIR:-target}")
-[ -n "${SHADOWTEST:-}" ] || (cd "$repository" && cargo build --release --locked --package shadowtest-cli)
-shadowtest=$(realpath "${SHADOWTEST:-$target/release/shadowtest}")
+# shellcheck source=benches/prepare.sh
+. "$(dirname "$0")/prepare.sh"
 block=${BLOCK:-24628608} runs=${RUNS:-20}
-work=$(mktemp -d)
-trap 'jobs -pr | xargs -r kill; rm -rf "$work"' EXIT
-cd "$work"
-unset ETH_RPC_URL ETHERSCAN_API_KEY "${!SHADOWTEST_@}"
 # Offline, cast does not wait for a web service to name selectors.
-export HOME=$work SHADOWTEST_CACHE=$work/cache FOUNDRY_OFFLINE=true
-fail() { echo "$*" >&2 && exit 1; }
+export HOME=$work FOUNDRY_OFFLINE=true
 
 mapfile -t trials < <("$shadowtest" test --list "replay::$block::" --fixtures "$recordings" | sed -n 's/: test$//p')
 ((${#trials[@]})) || fail "no transaction of block $block is recorded"
-"$shadowtest" serve --fixtures "$recordings" --port 0 > serve.log 2>&1 &
-until url=$(grep -soE 'http://[0-9.:]+' serve.log); do
-    kill -0 $! || fail "$(< serve.log)"
-    sleep 0.1
-done
+serve
 
 # best PATTERN COMMAND... is the least microseconds of the runs after a first, which fills the cache.
 # Each must print PATTERN.

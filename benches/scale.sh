@@ -3,19 +3,8 @@
 #   cargo run --bin with-tools -- benches/scale.sh RECORDINGS
 # RECORDINGS is a folder of mainnet recordings. Needs GNU time and curl. The first run takes two
 # minutes more, to record 100,000 transactions from an anvil, and keeps them in target/scale.
-#   SHADOWTEST  a built command, in place of a release build
-set -euo pipefail
-recordings=$(realpath "${1:?name the folder of recordings}")
-repository=$(realpath "$(dirname "$0")/..")
-target=$(cd "$repository" && realpath -m "${CARGO_TARGET_DIR:-target}")
-[ -n "${SHADOWTEST:-}" ] || (cd "$repository" && cargo build --release --locked --package shadowtest-cli)
-shadowtest=$(realpath "${SHADOWTEST:-$target/release/shadowtest}")
-work=$(mktemp -d)
-trap 'jobs -pr | xargs -r kill; rm -rf "$work"' EXIT
-cd "$work"
-unset ETH_RPC_URL "${!SHADOWTEST_@}"
-export SHADOWTEST_CACHE=$work/cache
-fail() { echo "$*" >&2 && exit 1; }
+# shellcheck source=benches/prepare.sh
+. "$(dirname "$0")/prepare.sh"
 
 blocks=400 per_block=250 generated=$target/scale
 counter=0x000000000000000000000000000000000000c0de code=0x60015f54015f55

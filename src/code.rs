@@ -9,26 +9,26 @@ use revm::bytecode::opcode::{CODECOPY, JUMP, JUMPDEST, MLOAD, OpCode, PUSH0, PUS
 
 /// Disassembled code.
 #[derive(Clone, Debug)]
-pub struct Program {
+pub(crate) struct Program {
     code: Bytes,
     /// In order, data and metadata included, as source maps count them.
-    pub instructions: Vec<Instruction>,
+    pub(crate) instructions: Vec<Instruction>,
 }
 
 /// One instruction.
 #[derive(Clone, Copy, Debug)]
-pub struct Instruction {
+pub(crate) struct Instruction {
     /// Its offset.
-    pub pc: usize,
+    pub(crate) pc: usize,
     /// Its first byte.
-    pub opcode: u8,
+    pub(crate) opcode: u8,
     /// Whether execution can fall or jump to it. Data, metadata and dead code cannot be reached.
-    pub reachable: bool,
+    pub(crate) reachable: bool,
 }
 
 impl Program {
     /// Disassembles `code`.
-    pub fn new(code: &Bytecode) -> Self {
+    pub(crate) fn new(code: &Bytecode) -> Self {
         let code = code.original_bytes();
         let next = |&pc: &usize| Some(pc + 1 + immediate_len(*code.get(pc)?));
         let offsets = std::iter::successors(Some(0), next).take_while(|pc| *pc < code.len());
@@ -40,36 +40,36 @@ impl Program {
     }
 
     /// The instructions that can run.
-    pub fn reachable(&self) -> impl Iterator<Item = &Instruction> {
+    pub(crate) fn reachable(&self) -> impl Iterator<Item = &Instruction> {
         self.instructions.iter().filter(|instruction| instruction.reachable)
     }
 
     /// The position of the instruction that starts at `pc`.
-    pub fn position(&self, pc: usize) -> Option<usize> {
+    pub(crate) fn position(&self, pc: usize) -> Option<usize> {
         self.instructions.binary_search_by_key(&pc, |instruction| instruction.pc).ok()
     }
 
     /// What a `PUSH` pushes.
-    pub fn pushed(&self, instruction: &Instruction) -> Option<U256> {
+    pub(crate) fn pushed(&self, instruction: &Instruction) -> Option<U256> {
         let start = instruction.pc + 1;
         let bytes = self.code.get(start..start + immediate_len(instruction.opcode))?;
         (PUSH0..=PUSH32).contains(&instruction.opcode).then(|| U256::from_be_slice(bytes))
     }
 
     /// The position of the `JUMPDEST` whose offset is `value`.
-    pub fn destination(&self, value: U256) -> Option<usize> {
+    pub(crate) fn destination(&self, value: U256) -> Option<usize> {
         self.position(value.try_into().ok()?).filter(|&at| self.instructions[at].opcode == JUMPDEST)
     }
 
     /// The selectors that its dispatcher tests for.
-    pub fn selectors(&self) -> BTreeSet<Selector> {
+    pub(crate) fn selectors(&self) -> BTreeSet<Selector> {
         let info =
             evmole::contract_info(evmole::ContractInfoArgs::new(&self.code).with_selectors());
         info.functions.into_iter().flatten().map(|function| function.selector.into()).collect()
     }
 
     /// The functions that its dispatcher tests for, with the types of their arguments.
-    pub fn functions(&self) -> Vec<(Selector, Vec<DynSolType>)> {
+    pub(crate) fn functions(&self) -> Vec<(Selector, Vec<DynSolType>)> {
         let info =
             evmole::contract_info(evmole::ContractInfoArgs::new(&self.code).with_arguments());
         let functions = info.functions.into_iter().flatten();
@@ -79,7 +79,7 @@ impl Program {
     }
 
     /// The numbers that it pushes, but for the offsets of its own jumps.
-    pub fn constants(&self) -> impl Iterator<Item = U256> {
+    pub(crate) fn constants(&self) -> impl Iterator<Item = U256> {
         let pushed = self.reachable().filter_map(|instruction| self.pushed(instruction));
         pushed.filter(|value| self.destination(*value).is_none())
     }

@@ -73,7 +73,7 @@ impl Coverage {
     }
 
     /// Adds what ran in `other`.
-    pub fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         for (Code(code), theirs) in &other.codes {
             self.enter(code, None);
             self.codes[self.current]

@@ -238,7 +238,8 @@ impl Exam {
     }
 
     /// Whether it is a mutant that cannot be tried.
-    pub fn is_untried(&self, check: Check) -> bool {
+    #[cfg(feature = "certificate")]
+    pub(crate) fn is_untried(&self, check: Check) -> bool {
         matches!(check, Check::Mutant(at) if self.fate(at).is_err())
     }
 
@@ -257,12 +258,14 @@ impl Exam {
     }
 
     /// The names of the invariants that fuzzing has checked.
-    pub fn invariants(&self) -> impl Iterator<Item = &str> {
+    #[cfg(feature = "certificate")]
+    pub(crate) fn invariants(&self) -> impl Iterator<Item = &str> {
         self.invariants.get().into_iter().flatten().map(String::as_str)
     }
 
     /// The transactions that have been shadowed and were not identical.
-    pub fn notable(&self) -> impl Iterator<Item = (Check, &Stored, usize)> {
+    #[cfg(feature = "certificate")]
+    pub(crate) fn notable(&self) -> impl Iterator<Item = (Check, &Stored, usize)> {
         let notable =
             |tx: &Transaction| tx.shadowed.get().is_some_and(|shadowed| !shadowed.identical);
         let found = self.transactions.iter().enumerate().filter(move |(_, tx)| notable(tx));

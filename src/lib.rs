@@ -19,7 +19,7 @@ mod backfill;
 #[cfg(feature = "certificate")]
 pub mod certificate;
 mod chain;
-pub mod code;
+mod code;
 mod config;
 mod coverage;
 mod error;

@@ -49,7 +49,7 @@ pub(crate) trait Finding: Serialize + DeserializeOwned {
 
 impl Results {
     /// Checks are run, and their results are added to `folder`.
-    pub fn written_to(folder: &Path) -> Self {
+    pub(crate) fn written_to(folder: &Path) -> Self {
         let name = format!("{:032x}.{EXTENSION}", fastrand::u128(..));
         Self(Use::Write(folder.join(name), Mutex::default()))
     }

@@ -51,7 +51,10 @@ async function measure(
   return { ms, requests, alike };
 }
 
-async function onAnvil(real: Recorded, upstream: Upstream) {
+/** Plainly, it is sent one transaction at a time, and its upstream has geth's methods only. */
+async function onAnvil(real: Recorded, upstream: Upstream, isTuned: boolean) {
+  upstream.lacking = isTuned ? undefined : "eth_getAccountInfo";
+  const batch = isTuned ? BATCH : 1;
   const { transactions, miner, timestamp, baseFeePerGas } = real.block;
   const sends = transactions.map((tx) => ({
     method: "eth_sendRawTransaction",
@@ -64,11 +67,10 @@ async function onAnvil(real: Recorded, upstream: Upstream) {
     await anvil.call("evm_setNextBlockTimestamp", timestamp);
     const run = await measure(real, upstream, anvil, async () => {
       // This has it fetch the senders side by side, where sending would fetch them in turn.
-      await anvil.batch(
-        senders.map((it) => ({ method: "eth_getBalance", params: [it, "latest"] })),
-      );
-      for (let at = 0; at < sends.length; at += BATCH)
-        await anvil.batch(sends.slice(at, at + BATCH));
+      const reads = senders.map((it) => ({ method: "eth_getBalance", params: [it, "latest"] }));
+      if (isTuned) await anvil.batch(reads);
+      for (let at = 0; at < sends.length; at += batch)
+        await anvil.batch(sends.slice(at, at + batch));
       await anvil.call("evm_mine");
     });
     const mined = await anvil.call<{ transactions: Hex[] }>(
@@ -115,9 +117,11 @@ async function compare(real: Recorded): Promise<Row[]> {
   const rows = [];
   for (const latency of LATENCIES) {
     upstream.latencyMs = latency;
-    const anvil = await typical(() => onAnvil(real, upstream));
+    const anvil = await typical(() => onAnvil(real, upstream, false));
+    const tuned = await typical(() => onAnvil(real, upstream, true));
     const sides = {
       anvil: { ...anvil, replayed: "" },
+      "anvil, tuned": { ...tuned, replayed: "" },
       mirage: await typical(() => onMirage(real, upstream, false)),
       "mirage, pool changed": await typical(() => onMirage(real, upstream, true)),
     };
@@ -131,6 +135,7 @@ async function compare(real: Recorded): Promise<Row[]> {
         "real status": `${run.alike}/${real.receipts.length}`,
         replayed: run.replayed,
         speed: times(anvil.ms / run.ms),
+        "to tuned": times(tuned.ms / run.ms),
       });
     }
   }

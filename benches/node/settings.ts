@@ -17,7 +17,7 @@ export const SHADOWTEST = process.env.SHADOWTEST ?? "shadowtest";
  * without its blobs, or read the hash of its parent, which is made up.
  */
 export const BLOCKS = numbers("BLOCKS", "19929064 19932148 19933612 24628608");
-export const LATENCIES = numbers("LATENCIES", "0 20");
+export const LATENCIES = numbers("LATENCIES", "0 1");
 export const [RUNS] = numbers("RUNS", "3");
 export const [CALLS_SECONDS] = numbers("DURATION", "5");
 export const [PACE_SECONDS] = numbers("DURATION", "20");

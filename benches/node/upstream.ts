@@ -25,6 +25,8 @@ export class Upstream {
   requests = 0;
   /** A method whose answers come late. */
   late?: string;
+  /** A method that it says it lacks. */
+  lacking?: string;
   private misses = 0;
   private readonly ready = new Map<string, Promise<Buffer>>();
 
@@ -78,6 +80,7 @@ export class Upstream {
 
   private answer({ method, params = [] }: Call): Buffer | Promise<Buffer> {
     if (method === "eth_blockNumber") return bytesOf({ result: toHex(this.head) });
+    if (method === this.lacking) return bytesOf({ error: { code: -32601, message: "not found" } });
     if (/ByNumber|BlockReceipts/.test(method) && Number(params[0]) > this.head) {
       return bytesOf({ result: null });
     }

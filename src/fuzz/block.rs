@@ -30,7 +30,7 @@ use crate::world::Unknown;
 
 /// Mutates the real transactions of one port.
 #[derive(Debug)]
-pub struct BlockFuzzer {
+pub(crate) struct BlockFuzzer {
     port: Arc<Port>,
     backfill: Arc<Backfill>,
     mutations: u64,
@@ -59,12 +59,12 @@ struct Arrivals<'a> {
 
 impl BlockFuzzer {
     /// With this many mutations of each transaction.
-    pub fn new(port: Arc<Port>, backfill: Arc<Backfill>, mutations: u64) -> Self {
+    pub(crate) fn new(port: Arc<Port>, backfill: Arc<Backfill>, mutations: u64) -> Self {
         Self { port, backfill, mutations, catalogs: Mutex::default() }
     }
 
     /// Mutates the transaction at `position`, the same way every time.
-    pub fn transaction(&self, stored: &Stored, position: usize) -> Result<Fuzzed> {
+    pub(crate) fn transaction(&self, stored: &Stored, position: usize) -> Result<Fuzzed> {
         let (port, mut case) = (&*self.port, stored.case(position)?);
         let mutate = |case: &Case| self.mutate(port, case);
         let fuzzed = match self.backfill.complete(stored, &mut case, mutate) {

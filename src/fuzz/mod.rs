@@ -30,7 +30,7 @@ use alloy_primitives::{Address, B256, Bytes, Selector, U256, keccak256};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-pub use self::block::BlockFuzzer;
+pub(crate) use self::block::BlockFuzzer;
 pub use self::extension::{Extension, Scene, Transition};
 pub use self::failure::{Cause, Counterexample};
 pub(crate) use self::hunt::{Sample, Witness};

@@ -46,7 +46,7 @@ impl Totals {
     }
 
     /// Adds the counts of `other`.
-    pub fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         other.forms.iter().for_each(|(form, count)| *self.forms.entry(*form).or_default() += count);
         other
             .accepted

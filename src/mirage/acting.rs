@@ -155,7 +155,7 @@ impl Follower {
     }
 
     /// The nonce of a sender's next transaction, after those that are pending.
-    pub fn next_nonce(&self, sender: Address) -> Result<u64> {
+    pub(crate) fn next_nonce(&self, sender: Address) -> Result<u64> {
         let mut pending: Vec<_> =
             self.pending_from(sender).map(|(_, tx)| tx.envelope.nonce()).collect();
         pending.sort_unstable();

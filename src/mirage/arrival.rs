@@ -74,12 +74,14 @@ impl Arrival {
 
     /// Shows the block with another base fee, which only local transactions pay.
     #[must_use]
-    pub fn with_base_fee(self, base_fee: Option<u64>) -> Self {
+    #[cfg(feature = "mirage-node")]
+    pub(crate) fn with_base_fee(self, base_fee: Option<u64>) -> Self {
         Self { base_fee: self.block.header.base_fee_per_gas.and(base_fee), ..self }
     }
 
     /// How many transactions it has.
-    pub fn transaction_count(&self) -> usize {
+    #[cfg(feature = "mirage-node")]
+    pub(crate) fn transaction_count(&self) -> usize {
         self.transactions.len()
     }
 }

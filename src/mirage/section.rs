@@ -97,6 +97,7 @@ section! {
 /// A URL that may hold a key, and so is never shown. In a manifest, `${NAME}` is a variable.
 #[derive(Clone, Deserialize)]
 #[serde(from = "Spanned<String>")]
+#[cfg_attr(not(feature = "mirage-node"), expect(dead_code, reason = "only the node reads it"))]
 pub struct Secret {
     pub(super) text: String,
     /// Where the manifest has it, in bytes.

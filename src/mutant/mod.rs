@@ -102,7 +102,7 @@ pub struct Score {
 
 impl Mutant {
     /// As many mutants of `port` as `spec` asks for and there are, spread evenly over its code.
-    pub fn generate(spec: &PortSpec, port: &Port) -> Result<Vec<Self>> {
+    pub(crate) fn generate(spec: &PortSpec, port: &Port) -> Result<Vec<Self>> {
         let count = spec.mutants.count.try_into().unwrap_or(usize::MAX);
         match (spec.mutants.kind, &spec.code) {
             _ if count == 0 => Ok(Vec::new()),
@@ -137,7 +137,7 @@ fn spread(length: usize) -> impl Iterator<Item = usize> {
 
 impl Score {
     /// Counts a mutant.
-    pub fn add(&mut self, fate: &Fate) {
+    pub(crate) fn add(&mut self, fate: &Fate) {
         *match fate {
             Fate::Caught(catcher) => self.caught.entry(*catcher).or_default(),
             Fate::Missed => &mut self.missed,

@@ -153,7 +153,8 @@ impl Node {
     }
 
     /// How many requests it has made since this was last asked.
-    pub fn take_requests(&self) -> u64 {
+    #[cfg(feature = "mirage-node")]
+    pub(crate) fn take_requests(&self) -> u64 {
         self.requests.swap(0, Ordering::Relaxed)
     }
 
@@ -286,7 +287,7 @@ impl Node {
         if self.is_websocket() {
             return interpret(
                 StatusCode::OK,
-                &self.send_on_socket(body).map_err(|error| passing(&*error))?,
+                self.send_on_socket(body).map_err(|error| passing(&*error))?,
             );
         }
         let client = self
@@ -302,7 +303,8 @@ impl Node {
         let status = response.status();
         let wait =
             response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse().ok());
-        let mut bytes = Vec::new();
+        let length = response.content_length().unwrap_or(0).min(MAX_RECORDING_BYTES);
+        let mut bytes = Vec::with_capacity(length as usize);
         response
             .take(MAX_RECORDING_BYTES + 1)
             .read_to_end(&mut bytes)
@@ -314,8 +316,9 @@ impl Node {
                 format!("the answer is over the limit of {limit} MiB"),
             ));
         }
-        let result = interpret(status, &files::text(&bytes));
-        result
+        let text =
+            String::from_utf8(bytes).unwrap_or_else(|bad| files::text(bad.as_bytes()).into());
+        interpret(status, text)
             .map_err(|failure| Failure { wait: Duration::from_secs(wait.unwrap_or(0)), ..failure })
     }
 }
@@ -363,8 +366,8 @@ fn connect() -> Result<Client, String> {
     client.build().map_err(|cause| format!("cannot set up HTTP: {cause}"))
 }
 
-fn interpret(status: StatusCode, body: &str) -> Result<String, Failure> {
-    let envelope = serde_json::from_str::<Envelope<'_>>(body).ok();
+fn interpret(status: StatusCode, mut body: String) -> Result<String, Failure> {
+    let envelope = serde_json::from_str::<Envelope<'_>>(body.trim_start_matches('\u{feff}')).ok();
     match envelope.filter(|envelope| envelope.jsonrpc.is_some() || envelope.id.is_some()) {
         Some(Envelope { error: Some(error), .. }) => {
             let message = error["message"].as_str().map_or_else(|| error.to_string(), String::from);
@@ -383,8 +386,12 @@ fn interpret(status: StatusCode, body: &str) -> Result<String, Failure> {
             Err(Failure::new(kind, format!("the node says: {message}")))
         }
         Some(Envelope { result, id: Some(id), .. }) if status.is_success() && id == 1 => {
-            let absent = || Failure::new(Kind::Absent, NULL.into());
-            result.map(|result| result.get().into()).ok_or_else(absent)
+            let result = result.ok_or_else(|| Failure::new(Kind::Absent, NULL.into()))?.get();
+            // Traces have megabytes, and fresh memory for a copy costs more than parsing them.
+            let start = result.as_ptr().addr() - body.as_ptr().addr();
+            body.truncate(start + result.len());
+            body.drain(..start);
+            Ok(body)
         }
         _ => {
             let kind = match status.as_u16() {

@@ -2,8 +2,8 @@
 //! replays.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use alloy_evm::EvmEnv;
@@ -41,8 +41,9 @@ pub struct Recorder {
     pub(super) rules: Rules,
     has_traces: AtomicBool,
     has_block_traces: AtomicBool,
-    has_block_receipts: AtomicBool,
+    pub(super) has_block_receipts: AtomicBool,
     pub(super) has_block: Cache<B256, bool>,
+    pub(super) codes: Mutex<Codes>,
     pub(super) outcomes: Cache<B256, Arc<[Outcome]>>,
 }
 
@@ -73,6 +74,7 @@ impl Recorder {
             has_block_traces: true.into(),
             has_block_receipts: true.into(),
             has_block: Cache::new(1024),
+            codes: Mutex::default(),
             outcomes: Cache::new(16),
         }
     }
@@ -123,7 +125,7 @@ impl Recorder {
     }
 
     fn attempt(&self, number: u64, only: Option<B256>) -> Result<Recording, Setback> {
-        let Recording { block, mut transactions, .. } = self.with_receipts(number)?;
+        let Recording { block, mut transactions, .. } = self.with_receipts(number, || None)?;
         let env = Arc::new(self.rules.env(&block)?);
         let state = MidBlock::new(&self.node, number);
         let mut draft = Draft { node: &self.node, block, env, state, codes: Codes::default() };
@@ -158,7 +160,12 @@ impl Recorder {
         })
     }
 
-    pub(super) fn with_receipts(&self, number: u64) -> Result<Recording, Setback> {
+    /// `early` gives receipts that were asked for along with the block, if they came.
+    pub(super) fn with_receipts(
+        &self,
+        number: u64,
+        early: impl FnOnce() -> Option<Vec<ReceiptJson>>,
+    ) -> Result<Recording, Setback> {
         let inconsistent =
             |method| move |cause| Setback::Inconsistent(format!("{method}: {cause}"));
         let (chain_id, tag) = (self.node.chain_id()?, U64::from(number));
@@ -172,6 +179,9 @@ impl Recorder {
             )));
         }
 
+        if early().is_some_and(|receipts| recording.attach_receipts(receipts).is_ok()) {
+            return Ok(recording);
+        }
         let whole = if recording.transactions.is_empty() {
             Some("[]".into())
         } else {

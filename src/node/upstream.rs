@@ -1,6 +1,8 @@
 //! A node as the chain that a fork follows. State is asked for by block hash (EIP-1898), so no
 //! read can be from the other side of a reorganisation.
 
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, ScopedJoinHandle};
 
 use alloy_primitives::{Address, B256, U64, U256};
@@ -11,7 +13,7 @@ use super::Recorder;
 use super::record::Setback;
 use crate::error::{Error, Result};
 use crate::mirage::{Detail, Pin, Upstream};
-use crate::recording::json::{Accounts, BlockJson, Codes, DiffJson};
+use crate::recording::json::{Accounts, BlockJson, DiffJson};
 use crate::recording::{Block, Recording, parse};
 use crate::world::{Account, bytecode};
 
@@ -28,7 +30,7 @@ impl Upstream for Recorder {
 
     fn block(&self, number: u64, detail: Detail) -> Result<Recording> {
         let quickly = match detail {
-            Detail::Receipts => self.with_receipts(number),
+            Detail::Receipts => self.with_early_receipts(number),
             Detail::Traces if self.uses_traces() => self.with_unchecked_traces(number),
             _ => return Self::block(self, number),
         };
@@ -63,31 +65,40 @@ impl Upstream for Recorder {
 }
 
 impl Recorder {
+    fn with_early_receipts(&self, number: u64) -> Result<Recording, Setback> {
+        thread::scope(|scope| {
+            let ask = || self.node.ask_if_there("eth_getBlockReceipts", json!([U64::from(number)]));
+            let asked = self.has_block_receipts.load(Relaxed).then(|| scope.spawn(ask));
+            self.with_receipts(number, || join(asked?).ok()?)
+        })
+    }
+
     /// Asks for all parts of a block at once, and runs none of its transactions.
     fn with_unchecked_traces(&self, number: u64) -> Result<Recording, Setback> {
-        let (recording, [pre, diff]) = thread::scope(|scope| {
-            let traces =
-                [false, true].map(|diff| scope.spawn(move || self.block_trace(number, diff)));
-            (self.with_receipts(number), traces.map(join))
-        });
-        let (mut recording, pre, diff) =
-            (recording?, pre?.unwrap_or_default(), diff?.unwrap_or_default());
-        let Recording { block, transactions, .. } = &mut recording;
-        if transactions.is_empty() {
-            return Ok(recording);
-        }
-        let (attached, hash) = thread::scope(|scope| {
-            let beside = scope.spawn(|| (parse(&diff), self.node.block_hash(number)));
-            let codes = &mut Codes::default();
-            let attached =
-                parse(&pre).and_then(|pre| Accounts::attach_all(pre, transactions, codes));
-            let (diff, hash) = join(beside);
-            let attach = |()| DiffJson::attach_all(diff?, transactions, block, codes);
-            (attached.and_then(attach), hash)
-        });
-        attached.map_err(Setback::Inconsistent)?;
-        // The traces were asked for by number, so they are this block's only if it still is.
-        if hash? == block.hash { Ok(recording) } else { Err(Setback::Inconsistent(String::new())) }
+        thread::scope(|scope| {
+            let recording = scope.spawn(|| self.with_early_receipts(number));
+            let diff = scope.spawn(|| self.block_trace(number, true));
+            let (pre, diff) = (self.block_trace(number, false), join(diff));
+            // The traces were asked for by number, so they are this block's only if it still is.
+            let hash = scope.spawn(|| self.node.block_hash(number));
+            let [pre, diff] = [&pre, &diff]
+                .map(|text| text.as_ref().ok().and_then(Option::as_deref).unwrap_or_default());
+            let (pre, diff) = rayon::join(|| parse(pre), || parse(diff));
+
+            let mut recording = join(recording)?;
+            let Recording { block, transactions, .. } = &mut recording;
+            if !transactions.is_empty() {
+                let codes = &mut self.codes.lock().unwrap_or_else(PoisonError::into_inner);
+                pre.and_then(|pre| Accounts::attach_all(pre, transactions, codes))
+                    .and_then(|()| DiffJson::attach_all(diff?, transactions, block, codes))
+                    .map_err(Setback::Inconsistent)?;
+            }
+            if join(hash)? == block.hash {
+                Ok(recording)
+            } else {
+                Err(Setback::Inconsistent(String::new()))
+            }
+        })
     }
 
     fn blame(&self, number: u64, cause: &str) -> Error {

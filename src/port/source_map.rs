@@ -84,7 +84,7 @@ impl<'a> SourceMap<'a> {
 
 impl Location<'_> {
     /// The whole of its first line.
-    pub fn line_text(&self) -> &str {
+    pub(crate) fn line_text(&self) -> &str {
         self.file.text[self.file.line_starts[self.line - 1]..].lines().next().unwrap_or_default()
     }
 }

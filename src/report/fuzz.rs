@@ -10,7 +10,7 @@ use crate::fuzz::{Cause, Counterexample, Form, Step, Totals};
 use crate::port::Port;
 
 /// The calls that lead to a failure, and what is wrong with the last.
-pub fn counterexample(failure: &Counterexample, port: &Port) -> String {
+pub(crate) fn counterexample(failure: &Counterexample, port: &Port) -> String {
     let calls = failure
         .steps
         .iter()

@@ -17,8 +17,10 @@ pub use self::calls::{trace_json, trace_text};
 use self::diff::{Diff, pair};
 #[cfg(feature = "mirage-node")]
 pub use self::fork::fork_status;
-pub use self::fuzz::{counterexample, fuzz_summary};
-pub use self::mutants::{mutant_summary, survivor};
+pub(crate) use self::fuzz::counterexample;
+pub use self::fuzz::fuzz_summary;
+pub use self::mutants::mutant_summary;
+pub(crate) use self::mutants::survivor;
 #[cfg(feature = "certificate")]
 pub(crate) use self::totals::covered;
 pub use self::totals::{gas, opcode_gas, summary};
@@ -37,7 +39,7 @@ const LONGEST_LIST: usize = 20;
 const FETCH: &str = "With a node in ETH_RPC_URL or --rpc-url, it is fetched once and saved.";
 
 /// Why a replay failed.
-pub fn mismatch(case: &Case, mismatch: &Mismatch, abi: &Abi) -> String {
+pub(crate) fn mismatch(case: &Case, mismatch: &Mismatch, abi: &Abi) -> String {
     let source = case.source.display();
     match mismatch {
         Mismatch::Lacks(unknown) => {
@@ -82,7 +84,7 @@ pub fn mismatch(case: &Case, mismatch: &Mismatch, abi: &Abi) -> String {
 }
 
 /// Why a block failed as a whole.
-pub fn chain_faults(faults: &[ChainFault]) -> String {
+pub(crate) fn chain_faults(faults: &[ChainFault]) -> String {
     let abi = Abi::default();
     let at = |case: &Case| format!("transaction {} ({})", case.recorded.index, case.recorded.hash);
     let explain = |fault: &ChainFault| match fault {

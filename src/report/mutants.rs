@@ -6,7 +6,7 @@ use super::count;
 use crate::mutant::{Fate, Mutant, Score};
 
 /// Why a mutant's trial fails, or `None` if it passes.
-pub fn survivor(mutant: &Mutant, fate: &Fate, port: &str) -> Option<String> {
+pub(crate) fn survivor(mutant: &Mutant, fate: &Fate, port: &str) -> Option<String> {
     let what = match fate {
         Fate::Caught(_) | Fate::Equivalent(_) => return None,
         Fate::Missed => "no check notices this change",

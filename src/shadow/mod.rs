@@ -106,7 +106,7 @@ pub(crate) fn shadow_with(
 
 impl Shadow {
     /// The state that a node could supply for a verdict, or for a surer one.
-    pub fn lacks(&self) -> Vec<Unknown> {
+    pub(crate) fn lacks(&self) -> Vec<Unknown> {
         match self {
             Self::Unreplayable(mismatch) => mismatch.lacks(),
             Self::Unprepared(unknown) => unknown.clone(),
@@ -123,7 +123,7 @@ impl Shadow {
 
 impl Judged {
     /// The runs that the verdict rests on.
-    pub fn decisive(&self) -> &Sides<Trace> {
+    pub(crate) fn decisive(&self) -> &Sides<Trace> {
         self.experiment.as_ref().unwrap_or(&self.runs)
     }
 }

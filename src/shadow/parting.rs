@@ -44,7 +44,8 @@ impl<'a> Alignment<'a> {
     }
 
     /// Drops all but this many rows, the parting among them.
-    pub fn keep_around_parting(&mut self, rows: usize) {
+    #[cfg(feature = "certificate")]
+    pub(crate) fn keep_around_parting(&mut self, rows: usize) {
         let start = self
             .parting
             .unwrap_or(0)

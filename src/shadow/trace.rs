@@ -88,14 +88,14 @@ pub enum Reading {
 
 impl Trace {
     /// The positions of the calls that the frame at `position` made itself.
-    pub fn children(&self, position: usize) -> impl Iterator<Item = usize> {
+    pub(crate) fn children(&self, position: usize) -> impl Iterator<Item = usize> {
         let after = self.frames[position].after;
         let within = move |child: usize| (child < after).then_some(child);
         std::iter::successors(within(position + 1), move |&child| within(self.frames[child].after))
     }
 
     /// The gas that a frame used without what other code used when called by it.
-    pub fn own_gas(&self, position: usize) -> u64 {
+    pub(crate) fn own_gas(&self, position: usize) -> u64 {
         let callees = self.children(position).map(|child| &self.frames[child]);
         let callees: u64 =
             callees.filter(|child| child.call.code.is_some()).map(|child| child.gas_used).sum();
@@ -134,7 +134,7 @@ impl Trace {
 
 impl Frame {
     /// Whether a caller would find that `other` ended the same way.
-    pub fn ends_like(&self, other: &Self) -> bool {
+    pub(crate) fn ends_like(&self, other: &Self) -> bool {
         let halted = self.end.is_exceptional() && other.end.is_exceptional();
         halted || (self.end == other.end && self.output == other.output)
     }
@@ -152,7 +152,7 @@ impl Call {
     }
 
     /// Whether it goes to a precompile.
-    pub fn is_to_precompile(&self) -> bool {
+    pub(crate) fn is_to_precompile(&self) -> bool {
         self.code.is_none() && !self.creates()
     }
 
@@ -164,7 +164,7 @@ impl Call {
 
 impl End {
     /// Whether all the call's gas is gone.
-    pub fn is_exceptional(self) -> bool {
+    pub(crate) fn is_exceptional(self) -> bool {
         matches!(self, Self::OutOfGas | Self::Halt)
     }
 }

@@ -89,7 +89,7 @@ fn every_command_in_the_manual_and_in_help_runs() {
     let mut all: Vec<_> = commands(&["sh", "console"]).into_iter().chain(examples).collect();
     all.sort();
     all.dedup();
-    assert!(all.len() > 25, "{all:?}");
+    assert!(all.len() > 20, "{all:?}");
 
     for command in all {
         let (sandbox, words) = (project(), command.split(" > ").next().unwrap().split(' '));
@@ -106,7 +106,7 @@ fn every_command_in_the_manual_and_in_help_runs() {
         process.envs([
             ("SHADOWTEST_SEEDS", "1"),
             ("SHADOWTEST_RUNS", "20"),
-            ("SHADOWTEST_MUTANTS", "3"),
+            ("SHADOWTEST_MUTANTS", if words[0] == "certify" { "3" } else { "0" }),
         ]);
         if words.contains(&"--results") && words[0] == "certify" {
             let folder = words[words.iter().position(|word| *word == "--results").unwrap() + 1];

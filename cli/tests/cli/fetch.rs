@@ -178,7 +178,7 @@ fn a_lasting_fault_ends_in_an_error_without_the_key() {
         through(7, |request| Reply::Http(401, format!("bad key in {}", request.line)));
     ran.fails().says("HTTP 401");
     assert_eq!(proxy.count(""), 1);
-    for url in [format!("wss://127.0.0.1/{KEY}"), format!("http://[/{KEY}")] {
+    for url in [format!("ftp://127.0.0.1/{KEY}"), format!("http://[/{KEY}")] {
         Sandbox::new()
             .run(&["fetch", "blocks", "1", "--rpc-url", &url])
             .fails()

@@ -176,7 +176,8 @@ fn strategy_files_and_protocols() {
     };
     let manifest = format!(
         "[mirage]\nwatch = ['ETH/USD', '{VAULT}']\nstrategy = 's.md'\n[mirage.protocols.dex]\naddresses = ['{VAULT}']\n\
-         markets = ['usdc']\nprobe = 'f(bytes32)'\nevents = [{{ kind = 'swap', markets = [1], signatures = ['T(bytes32)'] }}]"
+         markets = ['usdc']\nprobe = 'f(bytes32)'\nevents = [{{ kind = 'swap', markets = [1], signatures = ['T(bytes32)'] }}]\n\
+         # A comment, in which nearly any edit is harmless, so that some manifests are still read."
     );
     let strategy = format!(
         "# Morpho\n0x{}\n## Uniswap V4\nETH/USDC 0.05%, cbBTC-WETH 30 bps, {VAULT}, Aave USDT, ERC-8004",
@@ -196,9 +197,10 @@ fn strategy_files_and_protocols() {
             pieces.into_iter().for_each(|(at, piece)| {
                 _ = text.splice(at.index(text.len())..at.index(text.len()), piece.chars())
             });
-            sandbox.write("s.md", String::from_iter(text));
-            // Prose is never refused.
-            Ok(read()?)
+            sandbox.write("s.md", String::from_iter(&text));
+            // Prose is refused only if it is not text.
+            prop_assert_eq!(read().is_err(), text.contains(&'\0'));
+            Ok(())
         },
     );
 }

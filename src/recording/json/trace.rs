@@ -5,7 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use alloy_primitives::map::{AddressMap, HashMap};
-use alloy_primitives::{Address, B256, KECCAK256_EMPTY, U64, U256, hex};
+use alloy_primitives::{Address, B256, Bytes, KECCAK256_EMPTY, U64, U256, hex};
 use revm::bytecode::Bytecode;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -15,6 +15,9 @@ use super::parse::{Word, node_error};
 use crate::error::ensure;
 use crate::recording::{Block, Transaction};
 use crate::world::{Account, Field, World, bytecode};
+
+/// Several blocks' worth.
+const MOST_CODE_BYTES: usize = 16 << 20;
 
 /// One entry of a block's trace.
 #[derive(Deserialize)]
@@ -46,9 +49,13 @@ struct AccountJson<'a> {
     storage: Option<BTreeMap<Word, Word>>,
 }
 
-/// Codes by their text. A block repeats the same few, which are decoded and hashed only once.
-#[derive(Default)]
-pub(crate) struct Codes(HashMap<String, Bytecode>);
+/// The codes seen lately. Blocks repeat the same few, which are analysed and hashed only once.
+#[derive(Debug, Default)]
+pub(crate) struct Codes {
+    known: HashMap<Bytes, Bytecode>,
+    size: usize,
+    decoded: Vec<u8>,
+}
 
 impl<T> Traced<T> {
     /// Hands each transaction its own entry.
@@ -230,11 +237,21 @@ impl AccountJson<'_> {
 
 impl Codes {
     fn get(&mut self, text: &str) -> Result<Bytecode, String> {
-        if let Some(code) = self.0.get(text) {
+        let digits =
+            text.len() - if text.starts_with("0x") || text.starts_with("0X") { 2 } else { 0 };
+        self.decoded.resize(digits / 2, 0);
+        hex::decode_to_slice(text, &mut self.decoded)
+            .map_err(|cause| format!("code: is not hex: {cause}"))?;
+        if let Some(code) = self.known.get(&self.decoded[..]) {
             return Ok(code.clone());
         }
-        let bytes = hex::decode(text).map_err(|cause| format!("code: is not hex: {cause}"))?;
-        Ok(self.0.entry(text.into()).or_insert(bytecode(bytes.into())).clone())
+        if self.size > MOST_CODE_BYTES {
+            (self.known, self.size) = Default::default();
+        }
+        let code = bytecode(Bytes::copy_from_slice(&self.decoded));
+        self.size += code.len();
+        self.known.insert(code.original_bytes(), code.clone());
+        Ok(code)
     }
 }
 

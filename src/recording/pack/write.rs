@@ -57,7 +57,7 @@ impl PackWriter {
     }
 
     /// Whether it is time to start another pack, to bound memory and the size of a file.
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         let sections = self.entries.iter().flat_map(|(_, sections)| sections).chain(&self.chunks);
         self.entries.len() >= 1000 || sections.map(Vec::len).sum::<usize>() > 128 << 20
     }
