@@ -42,15 +42,17 @@ fn commands(languages: &[&str]) -> Vec<String> {
 }
 
 /// The vault's port, with the files that examples name.
-fn project() -> Sandbox {
+fn project(anvil: &Anvil) -> Sandbox {
     let sandbox = copy_of("vault", "src/LeanVault.sol", "");
     sandbox.write("src/Port.sol", sandbox.read("src/LeanVault.sol"));
     sandbox.write("fixtures/recordings/1-39.pack", fs::read(example().join("1-39.pack")).unwrap());
     sandbox.write("STRATEGY.md", "Hold ETH.");
     let runtime = sandbox.json("artifact.json")["deployedBytecode"]["object"].take();
-    ["deployed.hex", "port.hex"]
-        .iter()
-        .for_each(|file| sandbox.write(file, runtime.as_str().unwrap()));
+    sandbox.write("port.hex", runtime.as_str().unwrap());
+    sandbox.write(
+        "deployed.hex",
+        anvil.rpc("eth_getCode", json!([VAULT, "latest"])).as_str().unwrap(),
+    );
     // Commands that record must not write beside the worked example.
     let manifest = sandbox.read("shadowtest.toml").replace(&repository(""), "./");
     sandbox.write("shadowtest.toml", manifest);
@@ -92,7 +94,7 @@ fn every_command_in_the_manual_and_in_help_runs() {
     assert!(all.len() > 20, "{all:?}");
 
     for command in all {
-        let (sandbox, words) = (project(), command.split(" > ").next().unwrap().split(' '));
+        let (sandbox, words) = (project(&anvil), command.split(" > ").next().unwrap().split(' '));
         let words = words.map(|word| match word {
             "URL" => &*anvil.url,
             "ADDRESS" => VAULT,

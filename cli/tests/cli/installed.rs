@@ -17,7 +17,11 @@ fn frugal(command: &mut Command) -> &mut Command {
     let effort = [("SHADOWTEST_RUNS", "20"), ("SHADOWTEST_MUTATIONS", "2")];
     command
         .env("CARGO_PROFILE_DEV_OPT_LEVEL", "0")
-        .env("CARGO_PROFILE_DEV_DEBUG", "false")
+        // With one profile wherever the code comes from, dependencies are built once.
+        .envs(
+            ["DEBUG", "DEBUG_ASSERTIONS", "OVERFLOW_CHECKS"]
+                .map(|key| (format!("CARGO_PROFILE_DEV_{key}"), "false")),
+        )
         .envs(effort)
 }
 
@@ -50,7 +54,12 @@ fn source() -> Sandbox {
 
 /// Installs the command, has it set up a crate, and runs another crate's port there.
 fn gives_a_verdict(project: &Sandbox, install: &[&str], harness: &str, port: &[&str]) {
-    cargo(project, &[&["install", "--debug", "--root", "tools"], install].concat()).passes();
+    let sqlite = "profile.dev.package.libsqlite3-sys.opt-level=0";
+    cargo(
+        project,
+        &[&["install", "--debug", "--root", "tools", "--config", sqlite], install].concat(),
+    )
+    .passes();
     let shadowtest = |arguments: &[&str]| {
         Ran::of(project.command(project.path("tools/bin/shadowtest")).args(arguments))
     };
