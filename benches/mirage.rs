@@ -19,6 +19,7 @@ use shadowtest::revm::bytecode::Bytecode;
 use shadowtest::revm::context::Transaction;
 use shadowtest::{
     Account, Backfill, Field, Key, Result, Rules, State, World, chain, execute, execute_block,
+    sequentially,
 };
 use shadowtest_testkit::Anvil;
 use shadowtest_testkit::defi::{Tokens, UNIT, Uniswap};
@@ -172,9 +173,7 @@ fn independent_swaps() -> Result<()> {
     Ok(())
 }
 
-/// On a worker of a pool, no block is run in parallel.
 fn real_blocks(library: &Library) -> Result<()> {
-    let alone = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
     let as_chain = |stored: &Arc<Stored>| -> Result<Box<dyn Fn() + Sync>> {
         let stored = stored.clone();
         Ok(Box::new(move || {
@@ -192,9 +191,7 @@ fn real_blocks(library: &Library) -> Result<()> {
         let (mut totals, mut worst) = ([Duration::ZERO; 2], (f64::MAX, 0));
         for stored in library.recordings.iter().filter(|stored| stored.listed().len() > 1) {
             let run = prepare(stored)?;
-            // The two sides are on different threads, and one that has just woken is slow.
-            let warm = || (0..3).map(|_| time(&run)).min().unwrap();
-            let [one, two] = fastest([&|| alone.install(warm), &warm]);
+            let [one, two] = fastest([&|| sequentially(|| time(&run)), &|| time(&run)]);
             totals = [totals[0] + one, totals[1] + two];
             if one.div_duration_f64(two) < worst.0 {
                 worst = (one.div_duration_f64(two), stored.number());

@@ -72,8 +72,10 @@ pub fn chain(stored: &Stored, backfill: &Backfill) -> Result<Chained> {
         (0..stored.listed().len()).map(|at| stored.case(at)).collect::<Result<_>>()?;
     let mut chained = Chained::default();
     chained.begin(&block, &env, &cases)?;
-    let turns: Vec<Turn<'_>> =
-        cases.iter().map(|case| (&case.tx, &case.recorded.pre as _)).collect();
+    let turns: Vec<Turn<'_>> = cases
+        .iter()
+        .map(|case| (&case.tx, &case.recorded.pre as _, Some(&case.recorded.outcome)))
+        .collect();
     let threads = threads_for(cases.iter().map(|case| &case.recorded.outcome));
     let outcomes: Vec<_> = speculate(&env, &turns, threads, |speculation| {
         let run = |(at, case)| {

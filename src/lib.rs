@@ -61,7 +61,7 @@ pub use self::exam::{Check, Exam, Verdict};
 pub use self::exec::{Allowance, Call, CallKind, Charges, Message, Rollup, Run, execute};
 pub use self::files::{write as write_file, write_new as write_new_file};
 pub use self::outcome::{Difference, Outcome, Sides};
-pub use self::parallel::execute_block;
+pub use self::parallel::{execute_block, sequentially};
 pub use self::replay::{Mismatch, replay, verify_block, verify_transaction};
 pub use self::results::Results;
 pub use self::rules::Rules;

@@ -36,8 +36,9 @@ static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
     ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().max(4) - 1).build().ok()
 });
 
-/// A transaction, and a guess at the state before it for words that the block has not written.
-pub(crate) type Turn<'a> = (&'a Message, &'a (dyn State + Sync));
+/// A transaction, a guess at the state before it, and its real outcome if the guesses of later
+/// transactions include that already.
+pub(crate) type Turn<'a> = (&'a Message, &'a (dyn State + Sync), Option<&'a Outcome>);
 
 /// A word's values, by the position of the transaction that wrote them.
 type Versions = SmallVec<[(usize, U256); 1]>;
@@ -77,6 +78,18 @@ pub(crate) fn threads_for<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> us
     }
 }
 
+/// While `work` lasts, chains and forks in this process run each block on one thread.
+pub fn sequentially<T>(work: impl FnOnce() -> T) -> T {
+    occupying(rayon::current_num_threads(), work)
+}
+
+fn occupying<T>(threads: usize, work: impl FnOnce() -> T) -> T {
+    BUSY.fetch_add(threads, Relaxed);
+    let result = work();
+    BUSY.fetch_sub(threads, Relaxed);
+    result
+}
+
 /// Runs `transactions` in order on `world`, on so many threads. An invalid one changes nothing.
 pub fn execute_block(
     world: &mut World,
@@ -85,7 +98,7 @@ pub fn execute_block(
     threads: usize,
 ) -> Vec<Result<Run>> {
     let opening = if threads > 1 { world.clone() } else { World::default() };
-    let turns: Vec<Turn<'_>> = transactions.iter().map(|tx| (tx, &opening as _)).collect();
+    let turns: Vec<Turn<'_>> = transactions.iter().map(|tx| (tx, &opening as _, None)).collect();
     speculate(env, &turns, threads, |speculation| {
         let commit = |at| speculation.commit(at, world).inspect(|run| world.apply(&run.outcome));
         (0..turns.len()).map(commit).collect()
@@ -113,8 +126,7 @@ pub(crate) fn speculate<T>(
         written: (0..=8 * size).map(|_| AtomicU64::new(0)).collect(),
         codes: DashMap::default(),
     };
-    BUSY.fetch_add(threads, Relaxed);
-    let committed = match helpers {
+    occupying(threads, || match helpers {
         None => commit(&speculation),
         Some(helpers) => helpers.in_place_scope(|scope| {
             (1..threads).for_each(|_| scope.spawn(|_| while speculation.guess_next() {}));
@@ -122,9 +134,7 @@ pub(crate) fn speculate<T>(
             speculation.next.store(turns.len(), Relaxed);
             committed
         }),
-    };
-    BUSY.fetch_sub(threads, Relaxed);
-    committed
+    })
 }
 
 impl Speculation<'_> {
@@ -133,9 +143,18 @@ impl Speculation<'_> {
         let tx = self.turns[at].0;
         if let Some((mut run, reads)) = self.take_guess(at) {
             let fees = || fees(&self.env.block_env, tx, run.outcome.gas_used);
-            // Code that reaches the coinbase can do more to it than a late fee makes up for.
+            // A fee is lost if its transaction destroys the recipient. With a nonce, that cannot be
+            // created first, and so its destruction shows.
+            let may_vanish = |address, account: &Option<Account>| {
+                account.is_none_or(|account| account.nonce == 0)
+                    || run.outcome.destroyed().any(|gone| gone == address)
+            };
             let holds = |read: &Read| match read {
-                Read::Account(address, _) if fees().any(|fee| fee.0 == *address) => false,
+                Read::Account(address, account)
+                    if fees().any(|fee| fee.0 == *address) && may_vanish(*address, account) =>
+                {
+                    false
+                }
                 _ => read.holds_in(state),
             };
             if reads.iter().all(holds) {
@@ -184,8 +203,14 @@ impl Speculation<'_> {
         for code in &outcome.codes {
             self.codes.insert(code.hash_slow(), code.clone());
         }
+        let coinbase = (self.env.block_env.beneficiary, Field::Balance);
         for &(key, value) in &outcome.writes {
             let (bits, bit) = self.bit(key);
+            // It could only hide a later write that the guesses have, and no thread has made yet.
+            let is_foreseen = |real: &Outcome| key == coinbase || real.written(key) == Some(value);
+            if bits.load(Relaxed) & bit == 0 && self.turns[at].2.is_some_and(is_foreseen) {
+                continue;
+            }
             bits.fetch_or(bit, Relaxed);
             let mut versions = self.words.entry(key).or_default();
             let place = versions.partition_point(|version| version.0 < at);

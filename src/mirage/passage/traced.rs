@@ -30,7 +30,10 @@ impl Passage<'_> {
     pub(super) fn all(&mut self, transactions: &[Audited]) -> Result<Vec<Fate>> {
         let opening = self.dirty.clone();
         let guesses: Vec<_> = transactions.iter().map(|it| Over(&opening, &it.real.pre)).collect();
-        let turns = transactions.iter().zip(&guesses).map(|(it, guess)| (&it.tx, guess as _));
+        let turns = transactions
+            .iter()
+            .zip(&guesses)
+            .map(|(it, guess)| (&it.tx, guess as _, Some(&it.real.outcome)));
         let turns: Vec<Turn<'_>> = turns.collect();
         let threads = threads_for(transactions.iter().map(|it| &it.real.outcome));
         speculate(self.env, &turns, threads, |speculation| {
