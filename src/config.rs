@@ -240,7 +240,7 @@ fn ports(
     let spec = |(name, table, base): (String, PortTable, _)| {
         let mut spec = table.spec(&name, base, target, runtime.as_deref())?;
         spec.fuzz.apply(options.effort, failures.as_ref().map(|folder| folder.join(name)))?;
-        spec.mutants.count = options.mutants.unwrap_or(spec.mutants.count);
+        spec.mutants.count = options.mutants.or(spec.mutants.count);
         spec.mutants.kind = options.mutant_kind.unwrap_or(spec.mutants.kind);
         Ok(spec)
     };

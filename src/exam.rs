@@ -176,7 +176,7 @@ impl Exam {
             Check::Shadow(at) => self.shadowed(survey, at).verdict.clone(),
             Check::Seed(at) => {
                 let fuzzer = self.fuzzer().map_err(|error| error.to_string())?;
-                let search = || fuzzer.seed(at as u64, self.spec.mutants.count > 0);
+                let search = || fuzzer.seed(at as u64, self.spec.mutants.count() > 0);
                 self.seeds[at].get_or_init(|| self.searched(check, search)).0.clone()
             }
             Check::Mutation(at) => {
@@ -289,7 +289,8 @@ impl Exam {
         let Transaction { stored, position, repeat, shadowed, .. } = &self.transactions[at];
         let shadow = || {
             let (case, shadow, summary) = survey.shadow(stored, *position)?;
-            let reach = (self.spec.mutants.count > 0).then(|| Reach::of(&summary.coverage.actual));
+            let reach =
+                (self.spec.mutants.count() > 0).then(|| Reach::of(&summary.coverage.actual));
             Ok(Shadowed {
                 verdict: report::failure(&case, &shadow, &survey.port).map_or(Ok(()), Err),
                 identical: matches!(&shadow, Shadow::Judged(judged) if judged.verdict == Ok(Pass::Identical)),
@@ -438,7 +439,7 @@ impl Exam {
     }
 
     fn mutants(&self) -> Result<&[Hunted]> {
-        let generate = || match self.spec.mutants.count {
+        let generate = || match self.spec.mutants.count() {
             0 => Ok(Vec::new()),
             _ => Ok(Mutant::generate(&self.spec, self.port()?)?
                 .into_iter()

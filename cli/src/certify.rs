@@ -35,15 +35,15 @@ struct Bar(ProgressBar);
 
 impl CertifyArgs {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        Certificate::check_place(&self.out)?;
+        Certificate::withdraw(&self.out)?;
         let options = self.depth.options(&self.selection)?;
         let mut config = Config::load(&Options { results: None, ..options.clone() })?;
         if !self.results.is_empty() {
             config.results = Results::read_from(&self.results)?.into();
         }
         let mut spec = config.port(self.port.as_deref())?.clone();
-        if options.mutants.is_none() && spec.mutants.count == 0 && self.results.is_empty() {
-            spec.mutants.count = DEFAULT_MUTANTS;
+        if self.results.is_empty() {
+            spec.mutants.count.get_or_insert(DEFAULT_MUTANTS);
         }
         let library = Library::open(&config.fixtures, &config.rules, &Focus::All);
         let exam = Exam::new(spec, library.into(), &config, Default::default());

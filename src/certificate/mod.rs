@@ -8,7 +8,7 @@ use minijinja::{Environment, UndefinedBehavior};
 use rayon::prelude::*;
 use serde_json::Value;
 
-use crate::error::{Error, Result};
+use crate::error::{At, Error, Result};
 use crate::exam::{Check, Exam};
 use crate::files;
 use crate::replay::{verify_block, verify_transaction};
@@ -55,7 +55,9 @@ impl Certificate {
         // The port's own failures come first.
         failures.splice(..0, failing.iter().map(failure));
         if failing.is_empty() {
-            progress.begin("making mutants", 0);
+            if exam.spec.mutants.count() > 0 {
+                progress.begin("making mutants", 0);
+            }
             let survivors = run("mutants", exam.mutant_checks()?.collect());
             // One that survives is no failure, but one that could not be tried is.
             failures.extend(survivors.iter().filter(|check| exam.is_untried(**check)).map(failure));
@@ -90,8 +92,15 @@ impl Certificate {
         Ok(json)
     }
 
+    /// Removes an earlier certificate, so that a run that ends in an error leaves no verdict.
+    pub fn withdraw(page: &Path) -> Result<()> {
+        let json = Self::check_place(page)?;
+        let mut earlier = [page, &json].into_iter().filter(|path| path.exists());
+        earlier.try_for_each(|path| std::fs::remove_file(path).io_at(path))
+    }
+
     /// Refuses a `page` whose files would replace anything but an earlier certificate.
-    pub fn check_place(page: &Path) -> Result<PathBuf> {
+    fn check_place(page: &Path) -> Result<PathBuf> {
         let json = page.with_extension("json");
         if json == page {
             return Err(Error::invalid(

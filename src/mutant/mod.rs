@@ -22,8 +22,7 @@ use crate::port::{Artifact, Origin, Port, PortSpec};
 #[serde(deny_unknown_fields)]
 pub struct MutantSpec {
     /// How many to try. With none, there are no mutant trials.
-    #[serde(default)]
-    pub count: u64,
+    pub count: Option<u64>,
     /// What is changed.
     #[serde(default)]
     pub kind: Kind,
@@ -100,10 +99,16 @@ pub struct Score {
     pub equivalent: usize,
 }
 
+impl MutantSpec {
+    pub(crate) fn count(&self) -> u64 {
+        self.count.unwrap_or(0)
+    }
+}
+
 impl Mutant {
     /// As many mutants of `port` as `spec` asks for and there are, spread evenly over its code.
     pub(crate) fn generate(spec: &PortSpec, port: &Port) -> Result<Vec<Self>> {
-        let count = spec.mutants.count.try_into().unwrap_or(usize::MAX);
+        let count = spec.mutants.count().try_into().unwrap_or(usize::MAX);
         match (spec.mutants.kind, &spec.code) {
             _ if count == 0 => Ok(Vec::new()),
             (Kind::Bytecode, _) => bytecode::mutants(&port.artifact, count),

@@ -71,6 +71,15 @@ fn only_a_certificate_is_overwritten() {
 }
 
 #[test]
+fn an_error_leaves_no_earlier_verdict() {
+    let sandbox = copy_of("vault", SOURCE, "[port.vault.mutants]\ncount = 0");
+    sandbox.run(&["certify"]).passes().omits("making mutants").omits("mutants: ");
+    sandbox.write(SOURCE, "contract {");
+    sandbox.run(&["certify"]).fails();
+    assert!(["certificate.html", "certificate.json"].iter().all(|it| !sandbox.path(it).exists()));
+}
+
+#[test]
 fn workers_results_make_the_same_certificate_and_only_for_the_same_inputs() {
     let sandbox = copy_of("vault", SOURCE, "");
     let run = |arguments: &[&str]| {
