@@ -269,3 +269,8 @@ fn system_call(state: &World, env: &EvmEnv, contract: Address, input: Bytes) -> 
         Payment::Free(SYSTEM_ADDRESS),
     )
 }
+
+/// Whether it is a system contract whose storage changes only before a block's transactions.
+pub(crate) fn is_written_as_block_begins(address: Address) -> bool {
+    SYSTEM_CONTRACTS[..2].contains(&address)
+}

@@ -257,14 +257,13 @@ fn read(path: &Path) -> Result<Manifest> {
     // An error quotes its line, where a URL may hold a key.
     let without_urls = |error: toml::de::Error| {
         let text = error.to_string();
-        let words = text.split_inclusive([' ', '\n']);
-        words
-            .map(|word| {
-                word.split_once("://").map_or(word.into(), |(scheme, rest)| {
-                    format!("{scheme}://…{}", &rest[rest.trim_end().len()..])
-                })
-            })
-            .collect::<String>()
+        let shown = |line: &str| {
+            let is_quote = line.starts_with(|first: char| first.is_ascii_digit());
+            let marks = ["://"].into_iter().chain(is_quote.then_some("_url"));
+            let end = marks.filter_map(|mark| Some(line.find(mark)? + mark.len())).min();
+            end.map_or(line.into(), |end| format!("{}…", &line[..end]))
+        };
+        text.lines().map(shown).collect::<Vec<String>>().join("\n")
     };
     let manifest = toml::from_str(&files::text(&files::read(path, MAX_MANIFEST_BYTES)?));
     manifest.map_err(without_urls).invalid_at(path)

@@ -46,6 +46,32 @@ struct InForce(Fork);
 impl Rules {
     /// The environment in which the transactions of `block` ran.
     pub fn env(&self, block: &Block) -> Result<EvmEnv> {
+        let (header, chain, fork) = (&block.header, block.chain_id, self.fork(block)?);
+        // The blob fee grows exponentially, and so does the time it takes to work it out.
+        let priceable = |blobs: &BlobParams| {
+            u128::from(header.excess_blob_gas.unwrap_or(0)) < 128 * blobs.update_fraction
+        };
+        let mut env =
+            EvmEnv::for_eth_block(header, InForce(fork), chain, blobs_of(fork).filter(priceable));
+        if let (Some(blobs), Some(fee)) =
+            (&mut env.block_env.blob_excess_gas_and_price, block.blob_base_fee)
+        {
+            blobs.blob_gasprice = fee;
+        }
+        if block.is_from_development_node() && env.cfg_env.spec == SpecId::OSAKA {
+            // Development nodes do not enforce EIP-7825 unless they are asked to.
+            env.cfg_env.tx_gas_limit_cap = Some(u64::MAX);
+        }
+        Ok(env)
+    }
+
+    /// How many blobs `block` may have, and how they are priced.
+    #[cfg(feature = "mirage-node")]
+    pub(crate) fn blobs(&self, block: &Block) -> Result<Option<BlobParams>> {
+        self.fork(block).map(blobs_of)
+    }
+
+    fn fork(&self, block: &Block) -> Result<Fork> {
         let (header, chain) = (&block.header, block.chain_id);
         let development = block.is_from_development_node();
         let built_in = match chain {
@@ -83,24 +109,12 @@ impl Rules {
                 header.number
             )));
         }
-
-        // The blob fee grows exponentially, and so does the time it takes to work it out.
-        let blobs = BLOB_SCHEDULE.iter().find(|(since, _)| fork >= *since).map(|entry| entry.1);
-        let priceable = |blobs: &BlobParams| {
-            u128::from(header.excess_blob_gas.unwrap_or(0)) < 128 * blobs.update_fraction
-        };
-        let mut env = EvmEnv::for_eth_block(header, InForce(fork), chain, blobs.filter(priceable));
-        if let (Some(blobs), Some(fee)) =
-            (&mut env.block_env.blob_excess_gas_and_price, block.blob_base_fee)
-        {
-            blobs.blob_gasprice = fee;
-        }
-        if development && env.cfg_env.spec == SpecId::OSAKA {
-            // Development nodes do not enforce EIP-7825 unless they are asked to.
-            env.cfg_env.tx_gas_limit_cap = Some(u64::MAX);
-        }
-        Ok(env)
+        Ok(fork)
     }
+}
+
+fn blobs_of(fork: Fork) -> Option<BlobParams> {
+    BLOB_SCHEDULE.iter().find(|(since, _)| fork >= *since).map(|entry| entry.1)
 }
 
 fn newest_fork_with_fields_of(header: &Header) -> Fork {

@@ -156,11 +156,10 @@ fn blocks(
     let style = ProgressStyle::with_template("{bar:40} {pos}/{len} blocks, {eta} left")
         .expect("a valid template");
     let bar = ProgressBar::new(range.end() - range.start() + 1).with_style(style);
-    let traced = fetch.recorder.uses_traces();
     let fetched = fetch.blocks(range.clone(), touching, jobs.into(), &|done| bar.inc(done));
     bar.finish_and_clear();
     let fetched = fetched?;
-    if traced && !fetch.recorder.uses_traces() {
+    if fetch.recorder.lacked_traces() {
         eprintln!(
             "note: the node has no debug_trace methods, so blocks were executed on its state"
         );

@@ -3,8 +3,8 @@
 
 use std::marker::PhantomData;
 
-use revm::context::JournalTr;
 use revm::context::result::{EVMError, HaltReason, InvalidTransaction};
+use revm::context::{Cfg, JournalTr};
 use revm::context_interface::journaled_state::account::JournaledAccountTr;
 use revm::handler::{
     EthFrame, EvmTr, FrameResult, Handler, ItemOrResult, MainnetHandler, post_execution,
@@ -72,6 +72,13 @@ impl<'a, I> Handler for Runner<'a, I> {
             sender.decr_balance(tx.surcharge());
         }
         pre_execution::validate_against_state_and_deduct_caller(evm.ctx())
+    }
+
+    /// A deposit is exempt from the cap of EIP-7825.
+    fn tx_gas(&self, evm: &mut Evm<'a, I>, initial: &InitialAndFloorGas) -> GasTracker {
+        let cap = self.tx.minted().map_or(evm.ctx.cfg.tx_gas_limit_cap(), |_| u64::MAX);
+        let (remaining, reservoir) = initial.initial_gas_and_reservoir(self.tx.gas_limit, cap);
+        GasTracker::new(self.tx.gas_limit, remaining, reservoir)
     }
 
     fn first_frame_input(

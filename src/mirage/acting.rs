@@ -184,14 +184,7 @@ impl Follower {
 
     /// Runs a call on its state, for free and to no effect.
     pub fn call(&self, tx: &Tx) -> Result<Run> {
-        let env = self.env()?;
-        let run = exec::run(
-            self.state(),
-            &env,
-            &self.as_call(tx.env(&env, 0).tx),
-            None,
-            Payment::Free(tx.from),
-        )?;
+        let (run, _) = self.probe(tx)?;
         let lacks = |unknown: &Unknown| *unknown != Unknown::Account(tx.from);
         self.settings.allow(&run.unknown.iter().copied().filter(lacks).collect::<Vec<_>>())?;
         Ok(run)
@@ -206,12 +199,12 @@ impl Follower {
         self.settings.base || self.head().is_on_base()
     }
 
-    /// What a call reads of its state.
-    pub(super) fn probe(&self, tx: &Tx) -> Result<Vec<Read>> {
+    /// A call, and what it read. State that is unknown reads as empty.
+    pub(super) fn probe(&self, tx: &Tx) -> Result<(Run, Vec<Read>)> {
         let (env, free) = (self.env()?, Payment::Free(tx.from));
-        let (run, reads) =
-            noting(self.state(), |state| exec::run(state, &env, &tx.env(&env, 0), None, free));
-        run.map(|_| reads)
+        let call = self.as_call(tx.env(&env, 0).tx);
+        let (run, reads) = noting(self.state(), |state| exec::run(state, &env, &call, None, free));
+        Ok((run?, reads))
     }
 
     /// The first word that a function returns.

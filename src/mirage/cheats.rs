@@ -24,7 +24,7 @@ impl Follower {
     pub fn deal(&mut self, token: Address, holder: Address, amount: U256) -> Result<()> {
         let balance = |fork: &Self| fork.read(token, "balanceOf(address)", &[&holder]);
         let slots = |of: Address| -> Result<Vec<Key>> {
-            let reads =
+            let (_, reads) =
                 self.probe(&Tx::call(Address::ZERO, token, "balanceOf(address)", &[&of])?)?;
             Ok(reads.iter().filter_map(Read::key).filter(|key| key.1 != Field::Balance).collect())
         };

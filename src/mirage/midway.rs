@@ -6,7 +6,7 @@ use revm::bytecode::Bytecode;
 
 use super::Pin;
 use super::cache::Pinned;
-use crate::chain::SYSTEM_CONTRACTS;
+use crate::chain::is_written_as_block_begins;
 use crate::error::Result;
 use crate::outcome::Outcome;
 use crate::world::{Account, Field, State, World};
@@ -22,6 +22,17 @@ pub(super) struct Midway<'a> {
 impl<'a> Midway<'a> {
     pub(super) fn new(parent: &'a Pinned, block: Pin) -> Self {
         Self { seen: World::default(), destroyed: AddressSet::default(), parent, block }
+    }
+
+    /// Takes in a trace. An earlier one may have hidden an account that is not empty.
+    pub(super) fn learn(&mut self, pre: &World) {
+        for (address, stated) in &pre.accounts {
+            let known = self.seen.accounts.entry(*address).or_insert(*stated);
+            if *known == Account::EMPTY {
+                *known = *stated;
+            }
+        }
+        self.seen.fill(pre);
     }
 
     /// `seen` must have the accounts that `outcome` writes.
@@ -48,8 +59,7 @@ impl State for Midway<'_> {
         let blank = || self.seen.accounts.get(&address)?.word(Field::Slot(slot));
         match self.seen.slots.get(&(address, slot)).copied().or_else(blank) {
             None if self.destroyed.contains(&address) => Ok(Some(U256::ZERO)),
-            // These are written once, as the block begins.
-            None if SYSTEM_CONTRACTS[..2].contains(&address) => {
+            None if is_written_as_block_begins(address) => {
                 self.parent.upstream.slot(self.block, address, slot)
             }
             None => self.parent.slot(address, slot),

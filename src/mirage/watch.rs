@@ -122,12 +122,22 @@ impl WatchList {
 
         let is_demoted = |&(address, class): &(Address, Class)| {
             let own = logs.iter().filter(|log| log.address == address);
-            let markets =
-                own.filter_map(|log| settings.router.read(log)).flat_map(|it| it.1.markets);
+            let markets = own.flat_map(|log| settings.router.markets(log));
             self.raise((address, &markets.collect::<Vec<_>>()), class, Interest::Changed, settings)
         };
         let classes = DiffClassifier::classify(pre, &local.outcome).into_iter();
         classes.filter(is_demoted).map(|(address, _)| address).collect()
+    }
+
+    /// Takes note that these logs are of changes that are local. In a contract that is watched,
+    /// their markets would freeze if they were not followed from now on.
+    pub(super) fn spread<'a>(&mut self, logs: impl Iterator<Item = &'a Log>, settings: &Settings) {
+        for log in logs {
+            let markets = settings.router.markets(log);
+            if self.is_watched(log.address) && !markets.is_empty() {
+                self.raise((log.address, &markets), Class::Protocol, Interest::Changed, settings);
+            }
+        }
     }
 
     /// Whether what this account holds is local. A singleton's tokens are those of all its markets,

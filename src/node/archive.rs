@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{Node, Recorder};
 use crate::backfill::Archive;
-use crate::chain::SYSTEM_CONTRACTS;
+use crate::chain::is_written_as_block_begins;
 use crate::error::{Error, Result};
 use crate::outcome::Outcome;
 use crate::recording::{Block, Case, Stored, Transaction};
@@ -103,8 +103,7 @@ impl<'a> MidBlock<'a> {
                 hash.into()
             }
             Field::Slot(slot) if !self.destroyed.contains(&address) => {
-                // The first two system contracts are written only once, as the block begins.
-                let at = if SYSTEM_CONTRACTS[..2].contains(&address) {
+                let at = if is_written_as_block_begins(address) {
                     U64::from(self.number)
                 } else {
                     parent

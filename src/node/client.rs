@@ -31,7 +31,17 @@ use crate::recording::{brief, parse};
 const ATTEMPTS: u32 = 8;
 const FIRST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
-const TIMEOUT: Duration = Duration::from_secs(180);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(180);
+/// For connecting, and for the [`QUICK`] methods, which a fork's clients wait for.
+pub(super) const SHORT_TIMEOUT: Duration = Duration::from_secs(10);
+const QUICK: &[&str] = &[
+    "eth_blockNumber",
+    "eth_chainId",
+    "eth_getBalance",
+    "eth_getCode",
+    "eth_getStorageAt",
+    "eth_getTransactionCount",
+];
 
 const NULL: &str = "the node does not have it";
 
@@ -217,13 +227,16 @@ impl Node {
             .map(String::from)
             .chain(url.query_pairs().map(|(_, value)| value.into_owned()))
             .filter(|part| part.len() >= 3);
-        let decoded = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
-        let basic = url
-            .password()
-            .map(|password| STANDARD.encode(decoded(&format!("{}:{password}", url.username()))));
-        let forms = parts.flat_map(|part| [decoded(&part), part]).chain(basic);
+        let forms = parts.flat_map(|part| [decoded(&part), part]).chain(self.credentials());
         let longest_first = forms.sorted_by_key(|part| std::cmp::Reverse(part.len()));
         longest_first.fold(text.to_owned(), |text, part| text.replace(&part, "***"))
+    }
+
+    /// The URL's user and password, as HTTP's basic authentication sends them.
+    fn credentials(&self) -> Option<String> {
+        let (user, password) = (self.url.username(), self.url.password().unwrap_or_default());
+        let pair = Some(format!("{user}:{password}")).filter(|pair| pair != ":");
+        pair.map(|pair| STANDARD.encode(decoded(&pair)))
     }
 
     fn typed<T: DeserializeOwned>(&self, method: &str, text: &str) -> Result<T, Failure> {
@@ -243,9 +256,10 @@ impl Node {
         let attempts = if exhausted().contains(method) { 1 } else { self.attempts };
         let body =
             json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }).to_string();
+        let timeout = if QUICK.contains(&method) { SHORT_TIMEOUT } else { TIMEOUT };
         let mut attempt = 1;
         loop {
-            let mut failure = match self.send(&body) {
+            let mut failure = match self.send(&body, timeout) {
                 Ok(result) => {
                     exhausted().remove(method);
                     return Ok(result);
@@ -271,7 +285,7 @@ impl Node {
         }
     }
 
-    fn send(&self, body: &str) -> Result<String, Failure> {
+    fn send(&self, body: &str, timeout: Duration) -> Result<String, Failure> {
         let passing = |error: &dyn std::error::Error| {
             let causes = std::iter::successors(Some(error), |error| error.source());
             Failure::new(
@@ -287,7 +301,7 @@ impl Node {
         if self.is_websocket() {
             return interpret(
                 StatusCode::OK,
-                self.send_on_socket(body).map_err(|error| passing(&*error))?,
+                self.send_on_socket(body, timeout).map_err(|error| passing(&*error))?,
             );
         }
         let client = self
@@ -298,6 +312,7 @@ impl Node {
         let request = client
             .post(self.url.clone())
             .header(CONTENT_TYPE, "application/json")
+            .timeout(timeout)
             .body(body.to_owned());
         let response = request.send().map_err(|error| passing(&error.without_url()))?;
         let status = response.status();
@@ -337,20 +352,24 @@ impl Node {
         })
     }
 
-    fn send_on_socket(&self, body: &str) -> super::socket::Attempt<String> {
+    fn send_on_socket(&self, body: &str, timeout: Duration) -> super::socket::Attempt<String> {
         let idle = || self.sockets.lock().unwrap_or_else(PoisonError::into_inner);
         let kept = idle().pop();
         let mut socket = kept.map_or_else(|| self.socket(), Ok)?;
         // The others will have failed with this one.
-        let answer = socket.ask(body).inspect_err(|_| idle().clear())?;
+        let answer = socket.ask(body, timeout).inspect_err(|_| idle().clear())?;
         idle().push(socket);
         Ok(answer)
     }
 
     fn socket(&self) -> super::socket::Attempt<Socket> {
         choose_tls();
-        Socket::connect(&self.url, TIMEOUT)
+        Socket::connect(&self.url, self.credentials())
     }
+}
+
+fn decoded(part: &str) -> String {
+    percent_decode_str(part).decode_utf8_lossy().into_owned()
 }
 
 fn choose_tls() {
@@ -361,8 +380,7 @@ fn choose_tls() {
 
 fn connect() -> Result<Client, String> {
     choose_tls();
-    let client =
-        Client::builder().timeout(TIMEOUT).connect_timeout(Duration::from_secs(10)).referer(false);
+    let client = Client::builder().connect_timeout(SHORT_TIMEOUT).referer(false);
     client.build().map_err(|cause| format!("cannot set up HTTP: {cause}"))
 }
 

@@ -39,9 +39,8 @@ pub struct Recorder {
     /// The node.
     pub node: Node,
     pub(super) rules: Rules,
-    has_traces: AtomicBool,
-    has_block_traces: AtomicBool,
-    pub(super) has_block_receipts: AtomicBool,
+    pub(super) wants_traces: bool,
+    lacked_traces: AtomicBool,
     pub(super) has_block: Cache<B256, bool>,
     pub(super) codes: Mutex<Codes>,
     pub(super) outcomes: Cache<B256, Arc<[Outcome]>>,
@@ -62,6 +61,17 @@ struct Draft<'a> {
     /// The state before the transaction at hand, if the diffs of all earlier ones are known.
     state: MidBlock<'a>,
     codes: Codes,
+    has_traces: bool,
+    wanted: Wanted,
+}
+
+/// What is recorded of a block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wanted {
+    Whole,
+    /// The same for a fork, which cannot stop at a wrong trace. The node's state stands in for it.
+    Mended,
+    Only(B256),
 }
 
 impl Recorder {
@@ -70,23 +80,26 @@ impl Recorder {
         Self {
             node,
             rules,
-            has_traces: traces.into(),
-            has_block_traces: true.into(),
-            has_block_receipts: true.into(),
+            wants_traces: traces,
+            lacked_traces: false.into(),
             has_block: Cache::new(1024),
             codes: Mutex::default(),
             outcomes: Cache::new(16),
         }
     }
 
-    /// Whether it still records from traces.
-    pub fn uses_traces(&self) -> bool {
-        self.has_traces.load(Ordering::Relaxed)
+    /// Whether it has executed a block because the node refused its traces.
+    pub fn lacked_traces(&self) -> bool {
+        self.lacked_traces.load(Ordering::Relaxed)
     }
 
     /// Records a whole block.
     pub fn block(&self, number: u64) -> Result<Recording> {
-        self.record(number, None).map_err(|error| Error::Node(format!("block {number}: {error}")))
+        self.whole(number, Wanted::Whole)
+    }
+
+    pub(super) fn whole(&self, number: u64, wanted: Wanted) -> Result<Recording> {
+        self.record(number, wanted).map_err(|error| Error::Node(format!("block {number}: {error}")))
     }
 
     /// Records one transaction.
@@ -100,13 +113,13 @@ impl Recorder {
         let mined = self.node.ask::<Mined>("eth_getTransactionByHash", json!([hash]));
         let number = mined.map_err(|failure| within(failure.message))?.block_number;
         let number = number.ok_or_else(|| within("it has not been mined yet".into()))?;
-        self.record(number.to(), Some(hash)).map_err(|error| within(error.to_string()))
+        self.record(number.to(), Wanted::Only(hash)).map_err(|error| within(error.to_string()))
     }
 
-    fn record(&self, number: u64, only: Option<B256>) -> Result<Recording> {
+    fn record(&self, number: u64, wanted: Wanted) -> Result<Recording> {
         let mut restarts = 0;
         loop {
-            match self.attempt(number, only) {
+            match self.attempt(number, wanted) {
                 Ok(recording) => return Ok(recording),
                 Err(Setback::Error(error)) => {
                     return Err(Error::Node(self.node.scrub(&error.to_string())));
@@ -124,11 +137,13 @@ impl Recorder {
         }
     }
 
-    fn attempt(&self, number: u64, only: Option<B256>) -> Result<Recording, Setback> {
+    fn attempt(&self, number: u64, wanted: Wanted) -> Result<Recording, Setback> {
+        let only = if let Wanted::Only(hash) = wanted { Some(hash) } else { None };
         let Recording { block, mut transactions, .. } = self.with_receipts(number, || None)?;
         let env = Arc::new(self.rules.env(&block)?);
         let state = MidBlock::new(&self.node, number);
-        let mut draft = Draft { node: &self.node, block, env, state, codes: Codes::default() };
+        let (codes, has_traces) = (Codes::default(), self.wants_traces);
+        let mut draft = Draft { node: &self.node, block, env, state, codes, has_traces, wanted };
         let mut from = 0;
         if let Some(hash) = only {
             let at = transactions.iter().position(|tx| tx.hash == hash);
@@ -138,8 +153,7 @@ impl Recorder {
         }
 
         // One transaction needs the earlier ones only if its own trace is not enough.
-        let alone =
-            only.is_some() && self.uses_traces() && draft.suffices_alone(&mut transactions[from]);
+        let alone = only.is_some() && has_traces && draft.suffices_alone(&mut transactions[from]);
         let completed = if alone {
             Ok(())
         } else {
@@ -185,7 +199,7 @@ impl Recorder {
         let whole = if recording.transactions.is_empty() {
             Some("[]".into())
         } else {
-            self.if_offered(&self.has_block_receipts, "eth_getBlockReceipts", json!([tag]))?
+            self.if_offered("eth_getBlockReceipts", json!([tag]))?
         };
         let receipts: Result<Vec<ReceiptJson>, _> = match whole {
             Some(text) => parse(&text),
@@ -205,27 +219,17 @@ impl Recorder {
     }
 
     /// `None` where the node refuses a method for a whole block, so that the caller can go by
-    /// single transactions. A method that it lacks is not asked for again.
-    fn if_offered(
-        &self,
-        offered: &AtomicBool,
-        method: &str,
-        params: Value,
-    ) -> Result<Option<String>, Failure> {
-        if !offered.load(Ordering::Relaxed) {
-            return Ok(None);
-        }
+    /// single transactions. The next block asks again, since a balancer's nodes can differ.
+    fn if_offered(&self, method: &str, params: Value) -> Result<Option<String>, Failure> {
         match self.node.ask_text(method, params) {
-            Err(Failure { kind: Kind::Unsupported, .. }) => offered.store(false, Ordering::Relaxed),
-            Err(Failure { kind: Kind::Refused | Kind::Passing, .. }) => {}
-            other => return other.map(Some),
+            Err(failure) if failure.kind == Kind::Absent => Err(failure),
+            answer => Ok(answer.ok()),
         }
-        Ok(None)
     }
 
     pub(super) fn block_trace(&self, number: u64, diff: bool) -> Result<Option<String>, Failure> {
         let params = json!([U64::from(number), tracer(diff)]);
-        self.if_offered(&self.has_block_traces, "debug_traceBlockByNumber", params)
+        self.if_offered("debug_traceBlockByNumber", params)
     }
 
     fn complete(
@@ -235,7 +239,7 @@ impl Recorder {
         whole: bool,
     ) -> Result<()> {
         let mut texts = [None, None];
-        if self.uses_traces() && transactions.len() > usize::from(!whole) {
+        if draft.has_traces && transactions.len() > usize::from(!whole) {
             for (text, diff) in texts.iter_mut().zip([false, true]) {
                 *text = self.block_trace(draft.block.header.number, diff)?;
             }
@@ -263,7 +267,7 @@ impl Recorder {
     fn complete_alone(&self, draft: &mut Draft<'_>, tx: &mut Transaction) -> Result<()> {
         let mut problem = Err(String::new());
         for _ in 0..2 {
-            if !self.uses_traces() {
+            if !draft.has_traces {
                 break;
             }
             problem = match draft.trace_alone(tx) {
@@ -274,13 +278,14 @@ impl Recorder {
                 Ok(Err(malformed)) => Err(malformed),
                 Err(Failure { kind: Kind::Refused, message, .. }) => Err(message),
                 Err(Failure { kind: Kind::Unsupported, .. }) => {
-                    self.has_traces.store(false, Ordering::Relaxed);
+                    self.lacked_traces.store(true, Ordering::Relaxed);
+                    draft.has_traces = false;
                     break;
                 }
                 Err(failure) => return Err(failure.into()),
             };
         }
-        if !self.uses_traces() {
+        if !draft.has_traces || draft.wanted == Wanted::Mended {
             return draft.execute(tx)?.map_err(|report| {
                 Error::Node(format!(
                     "run on the node's state, it does not give its receipt. The fault is ours, or the \

@@ -2,7 +2,6 @@
 //! read can be from the other side of a reorganisation.
 
 use std::sync::PoisonError;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, ScopedJoinHandle};
 
 use alloy_primitives::{Address, B256, U64, U256};
@@ -10,7 +9,7 @@ use revm::bytecode::Bytecode;
 use serde_json::json;
 
 use super::Recorder;
-use super::record::Setback;
+use super::record::{Setback, Wanted};
 use crate::error::{Error, Result};
 use crate::mirage::{Detail, Pin, Upstream};
 use crate::recording::json::{Accounts, BlockJson, DiffJson};
@@ -31,15 +30,15 @@ impl Upstream for Recorder {
     fn block(&self, number: u64, detail: Detail) -> Result<Recording> {
         let quickly = match detail {
             Detail::Receipts => self.with_early_receipts(number),
-            Detail::Traces if self.uses_traces() => self.with_unchecked_traces(number),
-            _ => return Self::block(self, number),
+            Detail::Traces if self.wants_traces => self.with_unchecked_traces(number),
+            _ => return self.whole(number, Wanted::Mended),
         };
         quickly.or_else(|setback| match setback {
             Setback::Error(error) => Err(self.blame(number, &error.to_string())),
             Setback::Inconsistent(cause) if detail == Detail::Receipts => {
                 Err(self.blame(number, &cause))
             }
-            Setback::Inconsistent(_) => Self::block(self, number),
+            Setback::Inconsistent(_) => self.whole(number, Wanted::Mended),
         })
     }
 
@@ -68,8 +67,8 @@ impl Recorder {
     fn with_early_receipts(&self, number: u64) -> Result<Recording, Setback> {
         thread::scope(|scope| {
             let ask = || self.node.ask_if_there("eth_getBlockReceipts", json!([U64::from(number)]));
-            let asked = self.has_block_receipts.load(Relaxed).then(|| scope.spawn(ask));
-            self.with_receipts(number, || join(asked?).ok()?)
+            let asked = scope.spawn(ask);
+            self.with_receipts(number, || join(asked).ok()?)
         })
     }
 

@@ -41,18 +41,18 @@ fn through(
     (ran, proxy)
 }
 
-fn is_diff(request: &Request) -> bool {
+pub(crate) fn is_diff(request: &Request) -> bool {
     request.params[1]["tracerConfig"]["diffMode"] == true
 }
 
-fn edited(request: &Request, edit: impl FnOnce(&mut Value)) -> Reply {
+pub(crate) fn edited(request: &Request, edit: impl FnOnce(&mut Value)) -> Reply {
     let mut result = request.result();
     edit(&mut result);
     Reply::Result(result)
 }
 
 /// Edits each trace of one kind, for a block or for a single transaction.
-fn each_trace(request: &Request, diff: bool, edit: fn(&mut Value)) -> Reply {
+pub(crate) fn each_trace(request: &Request, diff: bool, edit: fn(&mut Value)) -> Reply {
     match &*request.method {
         "debug_traceTransaction" if is_diff(request) == diff => edited(request, edit),
         "debug_traceBlockByNumber" if is_diff(request) == diff => edited(request, |traces| {

@@ -40,10 +40,6 @@ pub(super) fn exact_equals_all(stored: &Arc<Stored>) -> Result<usize, String> {
         };
         Ok([follow(Mode::Exact)?, follow(Mode::All)?])
     };
-    // No block comes before the first, so there is nothing to fork from.
-    if stored.number() == 0 {
-        return Ok(0);
-    }
     let both = follow().map_err(|error| error.to_string())?;
     agree(both.each_ref().map(|(fork, block)| (fork, block)))?;
     Ok(both[0].1.read_as_empty)
@@ -73,12 +69,13 @@ pub(super) fn agree([(exact, ran), (all, reference)]: [(&Follower, &Followed); 2
     }
     let number = ran.block.header.number;
     ensure!(ran.local == reference.local, "the local transactions of block {number} differ");
+    // Base has transactions that cannot run here.
     ensure!(
-        reference.executed() == ran.real.len(),
+        reference.executed() == ran.real.len() || ran.block.is_on_base(),
         "`all` left out transactions of block {number}"
     );
     for (ours, theirs) in ran.real.iter().zip(&reference.real) {
-        let (hash, ours, theirs) = (ours.tx.hash, ours, theirs);
+        let hash = ours.tx.hash;
         ensure!(
             receipt(ours) == receipt(theirs),
             "the receipts of {hash} differ:\n  all:   {:?}\n  exact: {:?}",

@@ -50,7 +50,8 @@ enum Subject {
 impl Invariant {
     /// Those on generated input, and those on each whole block of `library`.
     pub fn all(library: &Library) -> impl Iterator<Item = Self> {
-        let whole = library.recordings.iter().filter(|stored| stored.is_whole());
+        // No block comes before the first, so there is nothing to fork from.
+        let whole = library.recordings.iter().filter(|it| it.is_whole() && it.number() > 0);
         let recorded = whole.flat_map(|stored| {
             RECORDED.map(|(name, check)| Self(name, Subject::Recorded(check, stored.clone())))
         });

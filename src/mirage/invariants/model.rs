@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use alloy_consensus::{EMPTY_ROOT_HASH, Header, SignableTransaction, TxLegacy};
-use alloy_primitives::{Address, Bytes, U256};
+use alloy_primitives::{Address, Bytes, U256, keccak256};
 use proptest::prelude::*;
 use revm::bytecode::Bytecode;
 use revm::bytecode::opcode::*;
@@ -21,6 +21,8 @@ use crate::world::{Account, Field, Key, State, World, bytecode};
 pub(super) const POOLS: [Address; 2] = [Address::repeat_byte(0xa0), Address::repeat_byte(0xa1)];
 pub(super) const AGGREGATOR: Address = Address::repeat_byte(0xb0);
 const WITNESS: Address = Address::repeat_byte(0xc0);
+pub(super) const LEDGER: Address = Address::repeat_byte(0xd0);
+pub(super) const TRADER: Address = Address::repeat_byte(0x77);
 const COINBASE: Address = user(0);
 
 /// Users from this one on do not exist until they are paid.
@@ -47,6 +49,17 @@ const AGGREGATOR_CODE: &[u8] = &[
 /// Stores the balance of the account in the first word, at the slot in the second.
 const WITNESS_CODE: &[u8] = &[PUSH0, CALLDATALOAD, BALANCE, PUSH1, 32, CALLDATALOAD, SSTORE];
 
+/// Moves the amount in the second word between hashed slots, from its caller's to that of the
+/// account in the first. It logs the two under the topic in the third.
+#[rustfmt::skip]
+const LEDGER_CODE: &[u8] = &[
+    CALLER, PUSH0, MSTORE, PUSH1, 32, CALLDATALOAD,
+    PUSH1, 32, PUSH0, KECCAK256, SLOAD, SUB, PUSH1, 32, PUSH0, KECCAK256, SSTORE,
+    PUSH0, CALLDATALOAD, PUSH0, MSTORE, PUSH1, 32, CALLDATALOAD,
+    PUSH1, 32, PUSH0, KECCAK256, SLOAD, ADD, PUSH1, 32, PUSH0, KECCAK256, SSTORE,
+    PUSH0, CALLDATALOAD, CALLER, PUSH1, 64, CALLDATALOAD, PUSH0, PUSH0, LOG3,
+];
+
 #[derive(Debug)]
 pub(super) struct Model(Mutex<Chain>);
 
@@ -68,9 +81,26 @@ pub(super) struct Move {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Deed {
-    Swap { pool: usize, amount: u16, least: u16, aggregated: bool },
-    Pay { user: u8, wei: u8 },
-    Witness { user: u8, slot: u8 },
+    Swap {
+        pool: usize,
+        amount: u16,
+        least: u16,
+        aggregated: bool,
+    },
+    Pay {
+        user: u8,
+        wei: u8,
+    },
+    Witness {
+        user: u8,
+        slot: u8,
+    },
+    /// As a token does, or as a singleton does between its markets.
+    Book {
+        user: u8,
+        amount: u8,
+        as_token: bool,
+    },
 }
 
 pub(super) const fn user(number: u8) -> Address {
@@ -86,7 +116,9 @@ pub(super) fn keys() -> Vec<Key> {
     let users =
         (0..FUNDED + 2).flat_map(|at| [(user(at), Field::Balance), (user(at), Field::Nonce)]);
     let slots = [POOLS[0], POOLS[1], WITNESS].into_iter().flat_map(|at| [slot(at, 0), slot(at, 1)]);
-    users.chain(slots).collect()
+    let holders = (0..FUNDED).map(user).chain([TRADER]);
+    let entries = holders.map(|it| (LEDGER, Field::Slot(keccak256(it.into_word()).into())));
+    users.chain(slots).chain(entries).collect()
 }
 
 pub(super) fn any_key() -> impl Strategy<Value = Key> {
@@ -104,6 +136,11 @@ pub(super) fn any_moves() -> impl Strategy<Value = Vec<Move>> {
         }),
         (0..FUNDED + 2, 0..3_u8).prop_map(|(user, wei)| Deed::Pay { user, wei }),
         (0..FUNDED + 2, 0..2_u8).prop_map(|(user, slot)| Deed::Witness { user, slot }),
+        (0..FUNDED, 0..3_u8, any::<bool>()).prop_map(|(user, amount, as_token)| Deed::Book {
+            user,
+            amount,
+            as_token
+        }),
     ];
     prop::collection::vec((0..FUNDED, deed).prop_map(|(user, deed)| Move { user, deed }), 0..12)
 }
@@ -113,7 +150,9 @@ impl Model {
         let mut world = World::default();
         let pools = POOLS.map(|pool| (pool, POOL_CODE));
         for (address, code) in
-            [(AGGREGATOR, AGGREGATOR_CODE), (WITNESS, WITNESS_CODE)].into_iter().chain(pools)
+            [(AGGREGATOR, AGGREGATOR_CODE), (WITNESS, WITNESS_CODE), (LEDGER, LEDGER_CODE)]
+                .into_iter()
+                .chain(pools)
         {
             let code_hash = world.add_code(bytecode(Bytes::from_static(code)));
             world.accounts.insert(address, Account { code_hash, nonce: 1, ..Account::EMPTY });
@@ -219,6 +258,14 @@ impl Move {
             Deed::Pay { user: to, wei } => (user(to), U256::from(wei), Bytes::new()),
             Deed::Witness { user: of, slot } => {
                 (WITNESS, U256::ZERO, words(&[word(user(of)), U256::from(slot)]))
+            }
+            Deed::Book { user: to, amount, as_token } => {
+                let event = if as_token { "Transfer(address,address,uint256)" } else { "Supply" };
+                (
+                    LEDGER,
+                    U256::ZERO,
+                    words(&[word(user(to)), U256::from(amount), keccak256(event).into()]),
+                )
             }
         }
     }

@@ -1,9 +1,11 @@
 //! Generated traffic, with local trades among it.
 
-use alloy_primitives::{Address, U256};
+use alloy_primitives::U256;
 use proptest::prelude::*;
 
-use super::model::{Deed, Model, Move, POOLS, any_key, any_moves, keys, slot, user};
+use super::model::{
+    Deed, LEDGER, Model, Move, POOLS, TRADER, any_key, any_moves, keys, slot, user,
+};
 use super::{blocks, for_all};
 use crate::error::Result;
 use crate::exam::Verdict;
@@ -12,20 +14,22 @@ use crate::mirage::{Class, DiffClassifier, Follower, Mode, Settings, Tx};
 use crate::rules::Rules;
 use crate::world::{Field, World};
 
-const TRADER: Address = Address::repeat_byte(0x77);
-
-/// The order in which a transaction read, wrote and logged makes no difference.
+/// Pools, tokens and singletons are told apart, in whatever order a transaction read and wrote.
 pub(super) fn classification_is_deterministic() -> Verdict {
     for_all((any_moves(), any::<u64>()), |(moves, seed)| {
-        for mut tx in Model::new().mine(&moves)?.transactions {
+        for (mut tx, one) in Model::new().mine(&moves)?.transactions.into_iter().zip(moves) {
             let classes = DiffClassifier::classify(&tx.pre, &tx.outcome);
             for pool in POOLS {
                 let moved = tx.outcome.written(slot(pool, 0)).is_some();
                 prop_assert_eq!(classes.get(&pool) == Some(&Class::Protocol), moved);
             }
+            if let Deed::Book { user, amount, as_token } = one.deed {
+                let class = if as_token { Class::SlotOnly } else { Class::Protocol };
+                let moved = amount > 0 && user != one.user;
+                prop_assert_eq!(classes[&LEDGER], if moved { class } else { Class::ReadOnly });
+            }
             let (mut dice, mut pre) = (fastrand::Rng::with_seed(seed), World::default());
             dice.shuffle(&mut tx.outcome.writes);
-            dice.shuffle(&mut tx.outcome.logs);
             pre.fill(&tx.pre);
             prop_assert_eq!(DiffClassifier::classify(&pre, &tx.outcome), classes);
         }

@@ -1,10 +1,11 @@
 //! All that a client can see, at one moment.
 
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use alloy_evm::EvmEnv;
 use alloy_primitives::B256;
-use imbl::{OrdMap, OrdSet};
+use imbl::{OrdMap, OrdSet, Vector};
 use quick_cache::sync::Cache;
 use serde::Serialize;
 use serde_json::Value;
@@ -39,6 +40,8 @@ pub(super) struct Chain {
     pub(super) is_branch: bool,
     /// The recent blocks. A branch has no store, so it keeps all of its own.
     pub(super) blocks: OrdMap<u64, Arc<Mined>>,
+    /// The block to which each revert and reorganisation went back.
+    pub(super) rewinds: Vector<u64>,
     /// The words that the user's transactions have written on a driven Anvil.
     pub(super) driven: OrdSet<Key>,
     /// The rules of the head, and its answer to `eth_getBlockByNumber`.
@@ -160,6 +163,21 @@ impl Chain {
         Ok(pending)
     }
 
+    /// As on anvil, only the clock and the base fee go back with the state.
+    pub(super) fn revert_to(&mut self, snapshot: &Self) {
+        let (kept, now) = (self.kept_of(snapshot), std::mem::replace(self, snapshot.clone()));
+        let Controls { clock_offset, next_timestamp, base_fee, .. } = self.controls;
+        self.controls = Controls { clock_offset, next_timestamp, base_fee, ..now.controls };
+        self.rewinds = now.rewinds;
+        self.rewinds.push_back(kept);
+    }
+
+    /// The last block that it still has of what it was `earlier`.
+    pub(super) fn kept_of(&self, earlier: &Self) -> u64 {
+        let since = self.rewinds.iter().rev().take(self.rewinds.len() - earlier.rewinds.len());
+        since.copied().fold(earlier.number(), u64::min)
+    }
+
     /// Lets go of the blocks that the store has, or upstream.
     pub(super) fn trim(&mut self) {
         let oldest = self.number().saturating_sub(WHOLE_BLOCKS);
@@ -194,6 +212,14 @@ impl Chain {
         };
         let view = Arc::new(view);
         Ok(Some(recent.map_or(&view, |mined| mined.view.get_or_init(|| view.clone())).clone()))
+    }
+
+    /// The last of these blocks whose transactions only upstream has.
+    pub(super) fn last_not_at_hand(&self, blocks: RangeInclusive<u64>) -> Option<u64> {
+        let at_hand =
+            |number: &u64| self.blocks.get(number).is_some_and(|it| it.view.get().is_some());
+        let last_real = self.fork.now.forked.header.number.min(*blocks.end());
+        (*blocks.start()..=last_real).rfind(|number| !at_hand(number))
     }
 
     /// How a block differs from upstream's, if it does or is recent.
@@ -260,6 +286,7 @@ impl Chain {
 
     fn add(&mut self, followed: Followed, is_own: bool) -> Result<()> {
         let (mined, number) = (Mined::new(&followed, is_own), self.number());
+        self.rewinds.extend((followed.undone > 0).then(|| number - 1));
         while let Some(undone) =
             self.blocks.get_max().map(|last| last.0).filter(|last| *last >= number)
         {

@@ -16,6 +16,8 @@ pub(super) struct Controls {
     /// Whether a transaction waits for a block, where it would be mined at once.
     pub(super) manual_mining: bool,
     pub(super) mining_interval: Option<Duration>,
+    /// The interval that the settings gave at the last start.
+    pub(super) block_time: Option<Duration>,
     /// How far a detached fork's clock is ahead of the real one, in seconds.
     pub(super) clock_offset: i64,
     pub(super) next_timestamp: Option<u64>,
@@ -29,6 +31,13 @@ pub(super) struct Controls {
 }
 
 impl Controls {
+    /// What a client has set lasts through a restart, and what the settings have set does not.
+    pub(super) fn start_with(&mut self, block_time: Option<Duration>) {
+        if std::mem::replace(&mut self.block_time, block_time).or(block_time).is_some() {
+            (self.mining_interval, self.manual_mining) = (block_time, block_time.is_some());
+        }
+    }
+
     pub(super) fn clock(&self) -> u64 {
         real_time().saturating_add_signed(self.clock_offset)
     }

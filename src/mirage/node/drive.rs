@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use alloy_consensus::Transaction as _;
 use alloy_consensus::transaction::SignerRecoverable;
 use alloy_primitives::map::AddressMap;
-use alloy_primitives::{Address, B256, Bytes, U64, U256, address};
+use alloy_primitives::{Address, B256, U64, U256, address};
 use itertools::Itertools;
 use quick_cache::sync::Cache;
 use serde::Deserialize;
@@ -20,8 +20,9 @@ use crate::mirage::{
     Detail, Divergence, Dropped, Followed, Interest, Real, Strategy, Tx, Upstream,
 };
 use crate::node::{Node, Recorder};
+use crate::outcome::Outcome;
 use crate::recording::{Block, Envelope, Recording, Transaction};
-use crate::world::{Field, Key, World};
+use crate::world::{Field, World};
 
 /// An account on the Anvil that says how far it has been driven. That lasts exactly as long as the
 /// state that it is about.
@@ -109,7 +110,7 @@ impl Driver {
                 Upstream::block(&self.anvil, number, Detail::Traces)?;
             for tx in transactions {
                 if is_replay(&tx, &block) {
-                    keep_changed(chain, &tx.outcome.writes);
+                    keep_changed(chain, &tx.outcome);
                     continue;
                 }
                 let demoted = chain.fork.watch.learn(&tx, &tx.pre, &settings);
@@ -144,7 +145,7 @@ impl Driver {
             injected = after;
         }
         self.copy(chain, &injected)?;
-        self.synchronise(chain)?;
+        self.synchronise(chain, followed)?;
 
         // Otherwise each transaction would get a block of its own.
         let automine = self.call("anvil_getAutomine", json!([]))?
@@ -163,32 +164,52 @@ impl Driver {
         }
         for Real { tx, .. } in replays {
             self.replayed.insert(tx.hash, ());
-            keep_changed(chain, &tx.outcome.writes);
+            keep_changed(chain, &tx.outcome);
         }
         replayed.and_then(|()| self.learn(chain))
     }
 
-    /// Copies what a call reads of the fork's state.
-    pub(super) fn copy_reads(&self, chain: &Chain, contract: Address, call: Bytes) -> Result<()> {
-        let mut read: World =
-            chain.fork.probe(&Tx::raw(Address::ZERO, contract, call))?.into_iter().collect();
-        read.accounts.retain(|_, account| account.has_code());
-        self.copy(chain, &read)
+    /// Copies what the adapters' probes read of a contract, or of one market.
+    pub(super) fn copy_probed(
+        &self,
+        chain: &Chain,
+        contract: Address,
+        market: Option<B256>,
+    ) -> Result<()> {
+        let mut call = |to, input| {
+            let (run, reads) = chain.fork.probe(&Tx::raw(Address::ZERO, to, input))?;
+            if run.outcome.success != Some(true) || run.output.is_empty() {
+                return Ok(None);
+            }
+            let mut read: World = reads.into_iter().collect();
+            read.accounts.retain(|_, account| account.has_code());
+            self.copy(chain, &read).map(|()| Some(run.output))
+        };
+        let mut adapters = chain.fork.settings.router.adapters.iter();
+        adapters.try_for_each(|adapter| adapter.probe(contract, market, &mut call))
     }
 
     /// Copies the state of feeds, and of the markets that the user has not changed.
-    fn synchronise(&self, chain: &Chain) -> Result<()> {
-        for (contract, watched) in chain.fork.watch_list().contracts() {
+    fn synchronise(&self, chain: &Chain, followed: &Followed) -> Result<()> {
+        let (watch, router) = (chain.fork.watch_list(), &chain.fork.settings.router);
+        let listed = watch.contracts().flat_map(|(contract, watched)| {
+            let unchanged = watched.markets.iter().filter(|it| *it.1 == Interest::Watched);
+            let markets = unchanged.map(|it| Some(*it.0)).chain(watched.whole.map(|_| None));
+            markets.map(move |market| (contract, market))
+        });
+        // A contract that is watched as a whole does not list its markets.
+        let logged = followed.real.iter().flat_map(|real| &real.tx.outcome.logs).flat_map(|log| {
             let unchanged =
-                watched.markets.iter().filter(|(_, interest)| **interest == Interest::Watched);
-            for market in
-                unchanged.map(|(market, _)| Some(*market)).chain(watched.whole.map(|_| None))
-            {
-                let probe = chain.fork.settings.router.probe(contract, market);
-                probe.map_or(Ok(()), |call| self.copy_reads(chain, contract, call))?;
-            }
-        }
-        Ok(())
+                |market: &B256| watch.interest_in(log, &[*market]) == Some(Interest::Watched);
+            router
+                .markets(log)
+                .into_iter()
+                .filter(unchanged)
+                .map(|it| (log.address, Some(it)))
+                .collect_vec()
+        });
+        let mut all = listed.chain(logged).unique();
+        all.try_for_each(|(contract, market)| self.copy_probed(chain, contract, market))
     }
 
     fn replay(&self, chain: &Chain, followed: &Followed, replays: &[&Real]) -> Result<()> {
@@ -322,9 +343,12 @@ fn is_replay(tx: &Transaction, block: &Block) -> bool {
 }
 
 /// In a contract that the user has changed, a slot that either side has written since is local.
-fn keep_changed(chain: &mut Chain, writes: &[(Key, U256)]) {
-    let keys = writes.iter().map(|write| write.0).filter(|key| chain.fork.watch.is_changed(key.0));
-    chain.driven.extend(keys);
+fn keep_changed(Chain { fork, driven, .. }: &mut Chain, outcome: &Outcome) {
+    let changed = fork.watch.clone();
+    let keys = outcome.writes.iter().map(|write| write.0);
+    driven.extend(keys.filter(|key| changed.is_changed(key.0)));
+    let logs = outcome.logs.iter().filter(|log| changed.is_changed(log.address));
+    fork.watch.spread(logs, &fork.settings);
 }
 
 fn on_anvil(error: Error) -> Error {

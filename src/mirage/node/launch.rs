@@ -116,7 +116,9 @@ impl Launch {
         let Some(offset) = secret.offset else { return Ok(secret.text.clone()) };
         let set =
             |name: &str| std::env::var(name).ok().filter(|it| !it.is_empty()).map(Some).ok_or(());
-        let expanded = shellexpand::env_with_context(&secret.text, set).map_err(|unset| {
+        // A password may have a `$`.
+        let escaped = secret.text.replace('$', "$$").replace("$${", "${");
+        let expanded = shellexpand::env_with_context(&escaped, set).map_err(|unset| {
             let text = std::fs::read(&self.manifest).unwrap_or_default();
             let line =
                 files::text(&text).bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
@@ -137,12 +139,9 @@ impl Launch {
             feeds: section.feeds.unwrap_or_default(),
         });
         for name in section.watch.unwrap_or_default() {
-            let address =
-                catalog.address(&name).map_err(|cause| Error::Config(format!("watch: {cause}")))?;
-            // Any protocol can hold a contract on the list, but only Chainlink's copies a feed.
-            let is_feed = catalog.feeds.values().contains(&address);
-            let protocol =
-                catalog.protocols.entry(if is_feed { "chainlink" } else { "erc20" }.into());
+            catalog.address(&name).map_err(|cause| Error::Config(format!("watch: {cause}")))?;
+            // Any protocol can hold a contract on the list.
+            let protocol = catalog.protocols.entry("erc20".into());
             protocol.or_default().update(Protocol { watch: vec![name], ..Protocol::default() });
         }
         Ok(catalog)

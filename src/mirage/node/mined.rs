@@ -1,16 +1,17 @@
 //! A block as clients see it: local transactions first, then the real ones as they ended here. It
 //! keeps upstream's hash. Only its differences from upstream are stored.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use alloy_eips::{Decodable2718, Encodable2718};
 use alloy_evm::EvmEnv;
-use alloy_primitives::{Address, B256, Bytes, Log, logs_bloom};
+use alloy_primitives::{Address, B256, Bytes, Log, U64, logs_bloom};
 use alloy_rpc_types_eth::Filter;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::mirage::{Fate, Followed};
+use crate::mirage::{Fate, Followed, Real};
 use crate::outcome::Outcome;
 use crate::recording::{Block, Envelope, Recording, RollupReceipt, Transaction};
 
@@ -40,8 +41,12 @@ pub(super) struct Local(pub(super) Transaction);
 
 /// A real transaction that ended differently.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Changed {
     pub(super) hash: B256,
+    /// Its place in upstream's block, and the places of its logs there.
+    index: u64,
+    logs: Range<u64>,
     /// `None` if it was invalid, and so is not in the block.
     pub(super) receipt: Option<Receipt>,
     pub(super) divergence: Option<String>,
@@ -68,24 +73,25 @@ struct StoredTx {
 pub(super) struct View {
     pub(super) shown: Recording,
     /// Its header as the real transactions ran under it.
-    real: Block,
+    pub(super) real: Block,
     local: usize,
 }
 
 impl Mined {
     pub(super) fn new(followed: &Followed, is_own: bool) -> Self {
-        let changed =
-            followed.real.iter().filter(|real| real.fate != Fate::Kept).filter_map(|real| {
-                let (receipt, divergence) = (real.outcome().map(Receipt::of), real.divergence());
-                let success = real.tx.outcome.success.or(real.outcome().and_then(|it| it.success));
-                let upstreams = Receipt { success, ..Receipt::of(&real.tx.outcome) };
-                let differs = receipt.as_ref() != Some(&upstreams) || divergence.is_some();
-                differs.then(|| Changed {
-                    hash: real.tx.hash,
-                    receipt,
-                    divergence: divergence.map(|it| it.to_string()),
-                })
-            });
+        let mut logs = 0..0;
+        let changed = followed.real.iter().filter_map(|real @ Real { tx, fate, .. }| {
+            logs = logs.end..logs.end + tx.outcome.logs.len() as u64;
+            if *fate == Fate::Kept {
+                return None;
+            }
+            let (receipt, divergence) = (real.outcome().map(Receipt::of), real.divergence());
+            let success = tx.outcome.success.or(real.outcome().and_then(|it| it.success));
+            let upstreams = Receipt { success, ..Receipt::of(&tx.outcome) };
+            let differs = receipt.as_ref() != Some(&upstreams) || divergence.is_some();
+            let (divergence, logs) = (divergence.map(|it| it.to_string()), logs.clone());
+            differs.then_some(Changed { hash: tx.hash, index: tx.index, logs, receipt, divergence })
+        });
         let patch = Patch {
             block: Block { block_hashes: Default::default(), ..Block::clone(&followed.block) },
             is_own,
@@ -116,10 +122,44 @@ impl Patch {
     }
 
     /// The logs that upstream does not have.
-    pub(super) fn logs(&self) -> impl Iterator<Item = &Log> {
+    fn logs(&self) -> impl Iterator<Item = &Log> {
         let changed =
             self.changed.iter().flat_map(|changed| &changed.receipt).flat_map(|it| &it.logs);
         self.local.iter().flat_map(|local| &local.0.outcome.logs).chain(changed)
+    }
+
+    /// The block's logs that match `filter`, given those of upstream's block that do.
+    pub(super) fn logs_json(&self, filter: &Filter, theirs: Vec<Value>) -> Vec<Value> {
+        let number = |json: &Value| U64::deserialize(json).unwrap_or_default().to::<u64>();
+        let local = self.view([].iter());
+        let mut logs: Vec<_> = local.logs_json(filter).collect();
+        let local_logs = local.local().iter().map(|tx| tx.outcome.logs.len() as u64).sum::<u64>();
+        // Where a transaction of upstream's and one of its logs have moved to.
+        let moved = |index: u64, log: u64| {
+            let earlier = self.changed.iter().take_while(|changed| changed.index < index);
+            earlier.fold((index + self.local.len() as u64, log + local_logs), |(index, log), it| {
+                let now = it.receipt.as_ref().map(|receipt| receipt.logs.len() as u64);
+                let log = (log + now.unwrap_or(0)).saturating_sub(it.logs.end - it.logs.start);
+                (index - u64::from(now.is_none()), log)
+            })
+        };
+        for Changed { hash, index, logs: places, receipt, .. } in &self.changed {
+            let (index, first) = moved(*index, places.start);
+            let own = receipt.iter().flat_map(|it| &it.logs).zip(first..);
+            let own = own.filter(|(log, _)| filter.matches(log));
+            logs.extend(own.map(|(log, at)| self.block.log_json(log, at, (*hash, index))));
+        }
+        for mut log in theirs {
+            let index = number(&log["transactionIndex"]);
+            if self.changed.iter().all(|changed| changed.index != index) {
+                let (index, at) = moved(index, number(&log["logIndex"]));
+                (log["transactionIndex"], log["logIndex"]) =
+                    (json!(U64::from(index)), json!(U64::from(at)));
+                logs.push(log);
+            }
+        }
+        logs.sort_by_cached_key(|log| number(&log["logIndex"]));
+        logs
     }
 
     /// The block, given upstream's transactions. With none, it has just the local ones.

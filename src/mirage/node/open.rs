@@ -46,7 +46,11 @@ struct Asked {
 pub(super) fn open(launch: Launch) -> Result<(Chain, Vec<String>)> {
     let (source, store) = (Arc::new(Source::open(&launch)?), Store::open(&launch.state_file())?);
     let cursor: Option<Cursor> = store.get("cursor")?;
-    let reached = source.chain_id();
+    // A gateway may know the chain's id while the node behind it is down.
+    let reached = source.chain_id().and_then(|id| match cursor {
+        Some(_) => source.head().map(|_| id),
+        None => Ok(id),
+    });
     let upstream_id = reached
         .clone()
         .or_else(|error| cursor.as_ref().map(|it| it.origin.upstream_id).ok_or(error))?;
@@ -85,9 +89,7 @@ pub(super) fn open(launch: Launch) -> Result<(Chain, Vec<String>)> {
     let mut saved = lock(&shared.store).load(cursor, &shared, settings)?;
     saved.trim();
     report::cursor(&saved, "cursor_loaded");
-    if let Some(interval) = shared.launch.block_time()? {
-        (saved.controls.mining_interval, saved.controls.manual_mining) = (Some(interval), true);
-    }
+    saved.controls.start_with(shared.launch.block_time()?);
     let stale = match reached {
         Err(_) if saved.origin.asked == Asked::of(&shared, &saved.fork.settings) => None,
         _ => saved.staleness(shared.launch.max_gap())?,
@@ -149,8 +151,8 @@ fn fresh(shared: &Arc<Shared>, settings: Settings, after: Option<u64>) -> Result
     if driver.is_none() {
         accounts::fund(&mut fork)?;
     }
-    let mut controls = Controls { mining_interval: launch.block_time()?, ..Controls::default() };
-    controls.manual_mining = controls.mining_interval.is_some();
+    let mut controls = Controls::default();
+    controls.start_with(launch.block_time()?);
     controls.set_clock(fork.head().header.timestamp);
     let mined = Mined { patch: Patch::none(fork.head().clone()), view: OnceLock::new() };
     let mut chain = Chain {
@@ -163,6 +165,7 @@ fn fresh(shared: &Arc<Shared>, settings: Settings, after: Option<u64>) -> Result
         plays_history: plays_history && driver.is_none(),
         is_branch: false,
         blocks: [(start, Arc::new(mined))].into_iter().collect(),
+        rewinds: Default::default(),
         driven: Default::default(),
         head_json: Arc::default(),
         news: Vec::new(),

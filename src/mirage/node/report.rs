@@ -5,7 +5,7 @@ use std::time::Instant;
 use alloy_primitives::{I256, U256};
 use serde_json::{Value, json};
 
-use super::chain::{Chain, Shared};
+use super::chain::{Chain, Pace, Shared};
 use super::lock;
 use crate::error::Error;
 use crate::mirage::{Arrival, Fate, Followed, Kind, Level, Mode, Real};
@@ -35,16 +35,19 @@ pub(super) fn lagging(chain: &Chain, lag: u64) {
     );
 }
 
-/// Says so once, however long the outage lasts.
+/// Says so once, however long the outage lasts, and once more if waiting may not help.
 pub(super) fn paused(chain: &Chain, error: &Error) {
-    if lock(&chain.shared.stats).paused.replace(error.to_string()).is_none() {
-        let message = format!("following has paused after block {}: {error}", chain.number());
-        chain.shared.events.announce(
-            Level::Error,
-            "following_paused",
-            &message,
-            json!({ "block": chain.number() }),
-        );
+    const CURE: &str =
+        ". If the node keeps no state that old, `shadowtest mirage reset` forks afresh";
+    let mut stats = lock(&chain.shared.stats);
+    let is_far = stats.upstream_head.saturating_sub(chain.number()) > chain.shared.launch.max_gap();
+    let cause = format!("{error}{}", if is_far && chain.pace() == Pace::Live { CURE } else { "" });
+    let said = stats.paused.replace(cause.clone());
+    drop(stats);
+    if said.is_none_or(|said| said.ends_with(CURE) != cause.ends_with(CURE)) {
+        let message = format!("following has paused after block {}: {cause}", chain.number());
+        let fields = json!({ "block": chain.number() });
+        chain.shared.events.announce(Level::Error, "following_paused", &message, fields);
     }
 }
 
@@ -120,7 +123,7 @@ pub(super) fn block(old: &Chain, new: &Chain, followed: &Followed, began: Instan
     let mut stats = lock(stats);
     stats.count(followed, took, driver.is_none());
     stats.upstream_requests += source.take_requests();
-    let lacks_traces = source.node().is_some_and(|it| !it.uses_traces())
+    let lacks_traces = source.node().is_some_and(|it| it.lacked_traces())
         && new.fork.settings.mode != Mode::Watched;
     if lacks_traces && !std::mem::replace(&mut stats.lacks_traces, true) {
         let message = "the node has no traces, so every block is run on its state, which takes \

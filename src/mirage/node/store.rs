@@ -177,6 +177,7 @@ impl Store {
         Ok(Chain {
             shared: shared.clone(),
             blocks: blocks.collect(),
+            rewinds: Default::default(),
             controls: self.get("controls")?.unwrap_or_default(),
             driven: self.attempt(|database| read_set(database, "driven"))?,
             env: fork.env()?.into(),

@@ -1,7 +1,7 @@
 //! The real transactions of a block that has traces.
 
 use super::Passage;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::exec::{execute, fees};
 use crate::mirage::Fate;
 use crate::mirage::arrival::Audited;
@@ -13,20 +13,16 @@ impl Passage<'_> {
     /// Runs those that meet a local difference.
     pub(super) fn exact(&mut self, transactions: &[Audited]) -> Result<Vec<Fate>> {
         let follow = |audited @ Audited { real, tx, .. }: &Audited| {
-            self.upstream.seen.fill(&real.pre);
-            if self.meets_difference(audited) {
-                return self.settle(&real.outcome, execute(&self.state(), self.env, tx));
+            self.upstream.learn(&real.pre);
+            match self.meets_difference(audited) {
+                true => self.settle(&real.outcome, execute(&self.state(), self.env, tx)),
+                false => Ok(self.keep(audited)),
             }
-            for (recipient, fee) in fees(&self.env.block_env, tx, real.outcome.gas_used) {
-                self.dirty.credit(recipient, fee);
-            }
-            self.upstream.apply(&real.outcome);
-            Ok(Fate::Kept)
         };
         transactions.iter().map(follow).collect()
     }
 
-    /// Runs every one.
+    /// Runs every one that can run here.
     pub(super) fn all(&mut self, transactions: &[Audited]) -> Result<Vec<Fate>> {
         let opening = self.dirty.clone();
         let guesses: Vec<_> = transactions.iter().map(|it| Over(&opening, &it.real.pre)).collect();
@@ -37,12 +33,25 @@ impl Passage<'_> {
         let turns: Vec<Turn<'_>> = turns.collect();
         let threads = threads_for(transactions.iter().map(|it| &it.real.outcome));
         speculate(self.env, &turns, threads, |speculation| {
-            let follow = |(at, Audited { real, .. }): (usize, &Audited)| {
-                self.upstream.seen.fill(&real.pre);
-                self.settle(&real.outcome, speculation.commit(at, &self.state()))
+            let follow = |(at, audited @ Audited { real, .. }): (usize, &Audited)| {
+                self.upstream.learn(&real.pre);
+                match speculation.commit(at, &self.state()) {
+                    Err(Error::Native(_)) if !self.meets_difference(audited) => {
+                        Ok(self.keep(audited))
+                    }
+                    run => self.settle(&real.outcome, run),
+                }
             };
             transactions.iter().enumerate().map(follow).collect()
         })
+    }
+
+    fn keep(&mut self, Audited { real, tx, .. }: &Audited) -> Fate {
+        for (recipient, fee) in fees(&self.env.block_env, tx, real.outcome.gas_used) {
+            self.dirty.credit(recipient, fee);
+        }
+        self.upstream.apply(&real.outcome);
+        Fate::Kept
     }
 
     fn meets_difference(&self, Audited { real, accounts, .. }: &Audited) -> bool {

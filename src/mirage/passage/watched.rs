@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::exec::{self, Call, Message, Observer, Payment, Progress, run_unrewarded};
 use crate::mirage::arrival::Audited;
 use crate::mirage::dirty::Over;
-use crate::mirage::{Dropped, Fate, Route, Strategy, WatchList};
+use crate::mirage::{Dropped, Fate, Interest, Route, Strategy, WatchList};
 use crate::outcome::Outcome;
 use crate::reads::Read;
 use crate::recording::Transaction;
@@ -64,7 +64,11 @@ impl Passage<'_> {
         holdings: &mut U256Set,
     ) -> Result<Fate> {
         let (faithful, meets_difference) = self.estimate(real, tx)?;
-        if faithful && !meets_difference {
+        // It can fail for want of an earlier one that was left out, which matters only to a change.
+        let (watch, router) = (&self.watch, &self.settings.router);
+        let is_to_change =
+            |log| watch.interest_in(log, &router.markets(log)) == Some(Interest::Changed);
+        if !meets_difference && (faithful || !real.outcome.logs.iter().any(is_to_change)) {
             self.upstream.apply(&real.outcome);
             return Ok(Fate::Ran(real.outcome.clone()));
         }
@@ -76,6 +80,11 @@ impl Passage<'_> {
         let (state, mut holdings) =
             (Over(&self.dirty, &self.upstream), Holdings(&self.watch, holdings));
         let local = exec::run(&state, self.env, tx, Some(&mut holdings), Payment::Unrewarded);
+        let (theirs, ours) =
+            (&real.outcome.logs, local.as_ref().map_or(&[][..], |run| &run.outcome.logs));
+        let lost = theirs.iter().filter(|log| !ours.contains(log));
+        self.watch
+            .spread(lost.chain(ours.iter().filter(|log| !theirs.contains(log))), self.settings);
         self.settle(&real.outcome, local)
     }
 

@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use alloy_primitives::{Address, B256, Bytes, Log};
 
 use super::{Kind, Strategy};
+use crate::error::Result;
 
 /// What a log says that its contract did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -41,8 +42,14 @@ pub trait Adapter: Debug + Send + Sync {
         Vec::new()
     }
 
-    /// For [`Strategy::Simulate`]: a call to `contract` that reads all the state to copy.
-    fn probe(&self, _contract: Address, _market: Option<B256>) -> Option<Bytes> {
-        None
+    /// For [`Strategy::Simulate`]: makes the calls that read all the state to copy of a contract,
+    /// or of one market. `call` gives what was returned, if that is anything.
+    fn probe(
+        &self,
+        _contract: Address,
+        _market: Option<B256>,
+        _call: &mut dyn FnMut(Address, Bytes) -> Result<Option<Bytes>>,
+    ) -> Result<()> {
+        Ok(())
     }
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use alloy_consensus::Transaction as _;
 use alloy_primitives::map::AddressSet;
-use alloy_primitives::{Address, B256, Bytes, Log, Selector};
+use alloy_primitives::{Address, B256, Log, Selector};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_with::As;
@@ -166,9 +166,9 @@ impl Router {
         self.adapters.iter().find_map(|adapter| Some((&**adapter, adapter.read_log(log)?)))
     }
 
-    /// The call that reads all that a synchroniser has to copy of a contract or of one market.
-    pub fn probe(&self, contract: Address, market: Option<B256>) -> Option<Bytes> {
-        self.adapters.iter().find_map(|adapter| adapter.probe(contract, market))
+    /// The markets that a log is about, if its contract keeps several apart.
+    pub(super) fn markets(&self, log: &Log) -> Vec<B256> {
+        self.read(log).map(|(_, activity)| activity.markets).unwrap_or_default()
     }
 
     fn route_one(

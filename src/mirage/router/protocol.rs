@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use alloy_json_abi::Function;
 use alloy_primitives::map::{AddressMap, B256Map, HashMap};
 use alloy_primitives::{Address, B256, Bytes, Log, Selector, U256};
 use serde::Deserialize;
@@ -9,6 +10,7 @@ use serde_with::{As, Same};
 
 use super::{Activity, Adapter, Catalog, Kind, Strategy};
 use crate::abi::function;
+use crate::error::Result;
 use crate::typed::Pasted;
 
 /// A protocol as the catalog and the manifest describe it.
@@ -25,8 +27,8 @@ pub struct Protocol {
     pub anywhere: bool,
     /// How its transactions reach a watched contract.
     pub strategy: Option<Strategy>,
-    /// The function that reads the state to copy, of a market if it takes one.
-    pub probe: Option<String>,
+    /// The calls that read the state to copy.
+    pub probes: Vec<Probe>,
     /// Its events.
     pub events: Vec<Events>,
     /// The signatures of its functions.
@@ -52,14 +54,23 @@ pub struct Events {
     signatures: Vec<String>,
 }
 
+/// A call that reads state to copy.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Probe {
+    /// A function that takes the market, or nothing.
+    call: String,
+    /// The word of the first probe's answer that has its callee, if that is another contract.
+    at: Option<u8>,
+}
+
 #[derive(Debug)]
 struct Described {
     name: String,
     addresses: Vec<Address>,
     anywhere: bool,
     strategy: Strategy,
-    /// Its selector, and whether it takes a market.
-    probe: Option<(Selector, bool)>,
+    probes: Vec<(Function, Option<u8>)>,
     events: B256Map<Events>,
     calls: HashMap<Selector, Kind>,
     watched: Vec<(Address, Option<B256>)>,
@@ -73,7 +84,7 @@ impl Protocol {
         self.factory = other.factory.or(self.factory);
         self.anywhere |= other.anywhere;
         self.strategy = other.strategy.or(self.strategy);
-        self.probe = other.probe.or(self.probe.take());
+        self.probes.extend(other.probes);
         self.events.extend(other.events);
         other
             .calls
@@ -121,18 +132,24 @@ impl Protocol {
                 calls.insert(function(signature)?.selector(), *kind);
             }
         }
-        let probe = self.probe.as_deref().map(function).transpose()?;
+        let probes = self.probes.iter().map(|probe| Ok((function(&probe.call)?, probe.at)));
         Ok(Described {
             name: name.into(),
             addresses,
             anywhere: self.anywhere,
             strategy: self.strategy.unwrap_or(Strategy::Replay),
-            probe: probe.map(|probe| (probe.selector(), !probe.inputs.is_empty())),
+            probes: probes.collect::<Result<_, String>>()?,
             events,
             calls,
             watched,
             thresholds,
         })
+    }
+}
+
+impl Described {
+    fn is_at(&self, address: Address) -> bool {
+        self.anywhere || self.addresses.contains(&address)
     }
 }
 
@@ -146,7 +163,7 @@ impl Adapter for Described {
         let event = self.events.get(topics.first()?)?;
         let fits = event.topics.is_none_or(|count| count == topics.len());
         let below = |least| U256::try_from_be_slice(data).is_some_and(|amount| amount < least);
-        (fits && (self.anywhere || self.addresses.contains(&log.address))).then(|| Activity {
+        (fits && self.is_at(log.address)).then(|| Activity {
             kind: event.kind,
             markets: event.markets.iter().filter_map(|at| topics.get(*at).copied()).collect(),
             negligible: self.thresholds.get(&log.address).copied().is_some_and(below),
@@ -155,7 +172,7 @@ impl Adapter for Described {
 
     fn read_call(&self, to: Address, input: &[u8]) -> Option<Kind> {
         let kind = self.calls.get(&Selector::from(input.first_chunk()?))?;
-        (self.anywhere || self.addresses.contains(&to)).then_some(*kind)
+        self.is_at(to).then_some(*kind)
     }
 
     fn strategy(&self) -> Strategy {
@@ -166,9 +183,28 @@ impl Adapter for Described {
         self.watched.clone()
     }
 
-    fn probe(&self, contract: Address, market: Option<B256>) -> Option<Bytes> {
-        let (selector, takes_market) = self.probe.filter(|_| self.addresses.contains(&contract))?;
-        let argument = market.as_ref().map_or(&[][..], B256::as_slice);
-        (takes_market == market.is_some()).then(|| [&selector[..], argument].concat().into())
+    fn probe(
+        &self,
+        contract: Address,
+        market: Option<B256>,
+        call: &mut dyn FnMut(Address, Bytes) -> Result<Option<Bytes>>,
+    ) -> Result<()> {
+        let input = |function: &Function| {
+            let argument = market.iter().filter(|_| !function.inputs.is_empty()).flatten();
+            function.selector().iter().chain(argument).collect()
+        };
+        let fits =
+            |first: &Function| self.is_at(contract) && first.inputs.len() == market.iter().len();
+        let Some(((first, _), rest)) = self.probes.split_first().filter(|it| fits(&it.0.0)) else {
+            return Ok(());
+        };
+        let Some(answer) = call(contract, input(first))? else { return Ok(()) };
+        let address = |word: u8| {
+            Some(Address::from_word(answer.as_chunks().0.get(usize::from(word))?.into()))
+        };
+        for (function, at) in rest {
+            at.map_or(Some(contract), address).map(|to| call(to, input(function))).transpose()?;
+        }
+        Ok(())
     }
 }

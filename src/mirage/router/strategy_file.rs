@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::{Catalog, Protocol};
 use crate::error::{Error, Result};
 use crate::files;
-use crate::mirage::Follower;
+use crate::mirage::{Follower, Tx};
 use crate::world::State;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -181,12 +181,7 @@ impl Reader<'_> {
         if let Some(symbol) = name_in(&self.catalog.tokens) {
             return self.asset(&symbol, venue);
         }
-        let has = |it: &Protocol| {
-            it.addresses.iter().flatten().chain(&it.factory).any(|own| *own == address)
-        };
-        if let Some((name, _)) =
-            self.catalog.protocols.iter().find(|(name, it)| has(it) && *name != "erc8004")
-        {
+        if let Some(name) = self.protocol_at(address) {
             self.understanding.understood.push(format!("{name} at {address}"));
             return Ok(());
         }
@@ -213,7 +208,30 @@ impl Reader<'_> {
         let id: B256 = id.parse().map_err(|_| miss("it is not hex"))?;
         self.protocol(venue).markets.push(id.to_string());
         self.understanding.understood.push(format!("{venue} market {id}"));
-        Ok(())
+        if venue == "morpho-blue" { self.oracle(id) } else { Ok(()) }
+    }
+
+    /// The feeds behind a Morpho market's oracle.
+    fn oracle(&mut self, id: B256) -> Result<()> {
+        let morpho = self.protocol("morpho-blue").addresses.iter().flatten().next().copied();
+        let asked = Tx::call(
+            Address::ZERO,
+            morpho.unwrap_or_default(),
+            "idToMarketParams(bytes32)",
+            &[&id],
+        )?;
+        let oracle = self.chain.call(&asked)?.output.get(76..96).map(Address::from_slice);
+        let oracle =
+            oracle.filter(|it| !it.is_zero()).ok_or_else(|| miss("Morpho has no such market"))?;
+        let feeds = ["BASE_FEED_1()", "BASE_FEED_2()", "QUOTE_FEED_1()", "QUOTE_FEED_2()"]
+            .map(|getter| self.chain.read(oracle, getter, &[]).unwrap_or_default());
+        let mut found =
+            Err(miss(&format!("its oracle {oracle} names no feed; give their addresses")));
+        for feed in feeds.into_iter().filter(|feed| !feed.is_zero()) {
+            self.watch("chainlink", Address::from_word(feed.into()), "feed".into());
+            found = Ok(());
+        }
+        found
     }
 
     fn feed(&mut self, name: &str) -> Result<()> {
@@ -233,6 +251,8 @@ impl Reader<'_> {
         // An asset need not have a feed.
         let _ = self.feed(&format!("{}/usd", symbol.to_lowercase()));
         if venue == Some("aave-v3") {
+            // Aave reads some prices from feeds of its own.
+            let _ = self.feed(&format!("{}/usd-svr", symbol.to_lowercase()));
             self.token(symbol).map_or(Ok(()), |(name, _)| self.reserve(&name))
         } else {
             Ok(())
@@ -263,8 +283,13 @@ impl Reader<'_> {
         let (tokens, name) =
             ([token(symbols[0])?, token(symbols[1])?], symbols.join("/").to_uppercase());
         symbols.iter().try_for_each(|symbol| self.asset(symbol, venue))?;
-        let has_id =
-            line.iter().any(|word| word.starts_with("0x") && [42, 66].contains(&word.len()));
+        // A token's or a router's address does not say which pool is meant.
+        let is_known =
+            |at| self.protocol_at(at).is_some() || self.catalog.tokens.values().contains(&at);
+        let is_id = |word: &&str| {
+            word.parse::<B256>().is_ok() || word.parse().is_ok_and(|at| !is_known(at))
+        };
+        let has_id = line.iter().any(is_id);
         // A fee belongs to the pair before it, unless the line has only one.
         let is_pair = |word: &&&str| word.contains('/');
         let near = if line.iter().filter(is_pair).count() > 1 {
@@ -322,6 +347,13 @@ impl Reader<'_> {
         found
     }
 
+    fn protocol_at(&self, address: Address) -> Option<String> {
+        let has =
+            |it: &Protocol| it.addresses.iter().flatten().chain(&it.factory).contains(&address);
+        let found = self.catalog.protocols.iter().find(|(name, it)| has(it) && *name != "erc8004");
+        found.map(|(name, _)| name.clone())
+    }
+
     fn token(&self, symbol: &str) -> Option<(String, Address)> {
         let symbol = if symbol.eq_ignore_ascii_case("eth") { "weth" } else { symbol };
         let found =
@@ -343,23 +375,26 @@ fn is_uniswap(venue: Option<&str>) -> bool {
     venue.is_some_and(|venue| venue.starts_with("uniswap"))
 }
 
-/// As `0.05%`, `5bps`, `5 bps` or `fee 500`.
+/// As `0.05%`, `5bps`, `5 bps` or `fee 500`. Beside a word such as `slippage`, a figure is no fee.
 fn states_fee(words: &[&str], fee: u32) -> bool {
+    const BESIDE_FEES: &str =
+        "fee fees tier tiers pool pools pair and or on at in the via with uniswap v3 v4";
     let (raw, points) = (fee.to_string(), (fee / 100).to_string());
-    let percent = |word: &str| {
-        word.strip_suffix('%')
-            .and_then(|it| it.parse::<f64>().ok())
-            .map(|it| (it * 10_000.0).round())
+    let percent =
+        |word: &str| Some((word.strip_suffix('%')?.parse::<f64>().ok()? * 10_000.0).round());
+    let fits = |word: &&str| {
+        BESIDE_FEES.split(' ').contains(word) || !word.chars().all(char::is_alphabetic)
     };
-    let in_two = |two: &[&str]| {
-        two == [&*points, "bps"]
-            || two == [&*points, "bp"]
-            || (two[1] == raw && ["fee", "tier"].contains(&two[0]))
-    };
-    words
-        .iter()
-        .any(|word| percent(word) == Some(fee.into()) || word.strip_suffix("bps") == Some(&points))
-        || words.windows(2).any(in_two)
+    (0..words.len()).any(|at| {
+        let length = match words[at..] {
+            [word, ..] if percent(word) == Some(fee.into()) => 1,
+            [word, ..] if word.strip_suffix("bps") == Some(&points) => 1,
+            [figure, "bps" | "bp", ..] if figure == points => 2,
+            ["fee" | "tier", figure, ..] if figure == raw => return true,
+            _ => return false,
+        };
+        words[..at].last().into_iter().chain(words.get(at + length)).all(fits)
+    })
 }
 
 /// That of a V4 pool without hooks.

@@ -16,6 +16,22 @@ use crate::recording::{Block, Envelope, Recording, Transaction};
 use crate::world::{Account, Field, World};
 
 impl Block {
+    /// The log at `index` in it, of the transaction with this hash and index.
+    pub(crate) fn log_json(&self, log: &Log, index: u64, (hash, at): (B256, u64)) -> Value {
+        json!({
+            "address": log.address,
+            "topics": log.topics(),
+            "data": log.data.data,
+            "logIndex": U64::from(index),
+            "transactionHash": hash,
+            "transactionIndex": U64::from(at),
+            "blockHash": self.hash,
+            "blockNumber": U64::from(self.header.number),
+            "blockTimestamp": U64::from(self.header.timestamp),
+            "removed": false,
+        })
+    }
+
     /// Its header and what goes with it, without `transactions`.
     pub(crate) fn to_json(&self) -> Value {
         let mut json = json!(self.header);
@@ -167,20 +183,9 @@ impl Transaction {
         block: &Block,
         wanted: impl Fn(&Log) -> bool,
     ) -> impl Iterator<Item = Value> {
-        self.outcome.logs.iter().zip(self.first_log..).filter(move |(log, _)| wanted(log)).map(
-            move |(log, index)| {
-                let json = json!({
-                    "address": log.address,
-                    "topics": log.topics(),
-                    "data": log.data.data,
-                    "logIndex": U64::from(index),
-                    "transactionHash": self.hash,
-                    "blockTimestamp": U64::from(block.header.timestamp),
-                    "removed": false,
-                });
-                self.place(block, json)
-            },
-        )
+        let logs = self.outcome.logs.iter().zip(self.first_log..);
+        let logs = logs.filter(move |(log, _)| wanted(log));
+        logs.map(|(log, index)| block.log_json(log, index, (self.hash, self.index)))
     }
 
     /// The answer to `debug_traceTransaction` with `prestateTracer`.

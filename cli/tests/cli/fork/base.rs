@@ -150,6 +150,13 @@ fn a_native_token_precompile_is_named_for_its_transaction_alone() {
         divergences[0]["reason"].as_str().unwrap().contains(FACTORY) && divergences[1].is_null()
     );
     eventually(|| fork.receipt(next)["status"] == "0x1");
+    let unchanged = Fork::following(
+        &sandbox,
+        &anvil.url,
+        &["--mode", "all", "--from-block", "1", "--state", "all"],
+    );
+    unchanged.rpc("evm_mine", json!([]));
+    assert_eq!(unchanged.rpc("mirage_divergences", json!([])), json!([]));
 
     sandbox.run(&["fetch", "blocks", "2", "--out", "blocks", "--rpc-url", &anvil.url]).passes();
     let ran = sandbox
@@ -160,4 +167,16 @@ fn a_native_token_precompile_is_named_for_its_transaction_alone() {
         (ran.trials("FAILED"), ran.trials("ok").len()),
         (vec![&*format!("replay::2::0::{native}")], 1)
     );
+}
+
+#[test]
+fn a_deposit_has_all_its_gas_under_osakas_cap() {
+    let (sandbox, anvil) = (Sandbox::new(), base(&["--chain-id", "8453"]));
+    // A development node has no cap, so the block is made to look like the sequencer's.
+    anvil.rpc("anvil_setCoinbase", json!(["0x4200000000000000000000000000000000000011"]));
+    // It stores the gas that it has left.
+    deposit(&anvil, 1, json!({ "gas": hex(25_000_000), "data": "0x5a5f55" }));
+    anvil.mine();
+    sandbox.run(&["fetch", "blocks", "2", "--rpc-url", &anvil.url]).passes();
+    sandbox.run(&["test", "--fixtures", "fixtures", "replay::"]).passes();
 }

@@ -219,6 +219,7 @@ fn a_registry_entry_made_upstream_appears_after_a_local_one() {
 
 #[test]
 fn a_strategy_file_says_what_to_watch_however_it_is_saved() {
+    const SVR: Address = Address::repeat_byte(0x55);
     let (sandbox, anvil) = (Sandbox::new(), Anvil::start(&[]));
     let tokens = Tokens::deploy(&anvil);
     let (uniswap, v4, feed) = (
@@ -228,7 +229,7 @@ fn a_strategy_file_says_what_to_watch_however_it_is_saved() {
     );
     let (morpho, aave) = (Morpho::deploy(&anvil, &tokens), Aave::deploy(&anvil, &tokens));
     let manifest = format!(
-        "mirage.tokens = {{ WETH = '{}', USDC = '{}' }}\nmirage.feeds.'ETH/USD' = '{}'\n\
+        "mirage.tokens = {{ WETH = '{}', USDC = '{}' }}\nmirage.feeds = {{ 'ETH/USD' = '{}', 'ETH/USD-SVR' = '{SVR}' }}\n\
          mirage.protocols.uniswap-v2.factory = '{}'\nmirage.protocols.uniswap-v3.factory = '{}'\n",
         tokens.token0, tokens.token1, feed.proxy, uniswap.v2_factory, uniswap.v3_factory
     );
@@ -267,6 +268,7 @@ fn a_strategy_file_says_what_to_watch_however_it_is_saved() {
     for words in [
         "line 5: `pepe/weth`: PEPE is no known token",
         "line 5: `curve`",
+        "names no feed",
         "line 14: `0x0101",
         &format!("watching {}\n  market {}\n", v4.manager, v4.ids[1]),
     ] {
@@ -278,4 +280,14 @@ fn a_strategy_file_says_what_to_watch_however_it_is_saved() {
     );
     let bare = understood(strategy.replace("0x", ""));
     assert_eq!(bare.stdout.replace("0x", ""), ran.stdout.replace("0x", ""));
+
+    for (line, watched) in [
+        (format!("WETH/USDC 0.3% via {}", uniswap.v3_factory), uniswap.pool),
+        ("WETH/USDC, at most 1% slippage".into(), uniswap.pool),
+        ("WETH/USDC, slippage 5 bps".into(), uniswap.pool),
+        ("Supply WETH on Aave".into(), SVR),
+    ] {
+        understood(line).says(&format!("watching {watched}"));
+    }
+    understood("WETH/USDC at the 1% tier".into()).says("has no such pool");
 }

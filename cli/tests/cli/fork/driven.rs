@@ -2,19 +2,19 @@
 
 use alloy_primitives::U256;
 use serde_json::{Value, json};
-use shadowtest_testkit::defi::{Aave, Chainlink, Morpho, Registries, Tokens, UNIT, Uniswap};
+use shadowtest_testkit::defi::{Aave, Chainlink, Morpho, Registries, Tokens, UNIT, Uniswap, query};
 use shadowtest_testkit::{Anvil, Proxy, Reply, Request};
 
 use super::{Client, Fork, event};
 use crate::common::Sandbox;
 
-fn fork_of(upstream: &Anvil) -> Anvil {
+pub(super) fn fork_of(upstream: &Anvil) -> Anvil {
     let driven = Anvil::start(&["--fork-url", &upstream.url, "--no-storage-caching"]);
     driven.rpc("evm_setAutomine", json!([true]));
     driven
 }
 
-fn mined(driven: &Anvil, transaction: Value) {
+pub(super) fn mined(driven: &Anvil, transaction: Value) {
     let (hash, client) = (driven.send(transaction), Client::of(driven));
     super::eventually(|| !client.receipt(hash).is_null());
     assert_eq!(client.receipt(hash)["status"], "0x1");
@@ -121,10 +121,14 @@ fn interest_state_is_copied_and_registry_entries_are_injected() {
         upstream.send(morpho.borrow(borrower, market, 300_000 * UNIT));
     }
     upstream.send(aave.supply(upstream.accounts[2], tokens.token0, 500_000 * UNIT));
+    upstream.send(aave.borrow(upstream.accounts[2], tokens.token0, 1_000 * UNIT));
     upstream.send(registries.register(upstream.accounts[3], "an agent"));
     driver.step(&upstream);
 
-    for query in [morpho.market(morpho.ids[0]), aave.reserve(tokens.token0), registries.uri(0)] {
+    let debt = query(aave.debt_tokens[0], "scaledTotalSupply()", &[]);
+    for query in
+        [morpho.market(morpho.ids[0]), aave.reserve(tokens.token0), debt, registries.uri(0)]
+    {
         assert_eq!(driven.read(query.clone()), upstream.read(query));
     }
     // The user's market is replayed, so it has their supply and upstream's borrow.
@@ -169,4 +173,15 @@ fn upstream_is_never_driven() {
         .run(&["mirage", "--rpc-url", &upstream.url, "--anvil-url", &other])
         .fails()
         .says("not a running Anvil");
+}
+
+#[test]
+fn a_feed_that_is_watched_later_is_copied() {
+    let (sandbox, upstream) = (Sandbox::new(), Anvil::start(&[]));
+    let (feed, driven) = (Chainlink::deploy(&upstream), fork_of(&upstream));
+    let driver = Fork::following(&sandbox, &upstream.url, &["--anvil-url", &driven.url]);
+    driver.rpc("mirage_watch", json!([feed.proxy]));
+    upstream.send(feed.answer(2_345));
+    driver.step(&upstream);
+    assert_eq!(driven.read(feed.latest_round_data())[1], U256::from(2_345));
 }

@@ -4,11 +4,13 @@ mod base;
 mod clients;
 mod defi;
 mod driven;
+mod markets;
 mod operation;
 mod router;
 mod rpc;
 mod safety;
 mod soak;
+mod upstream;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};

@@ -268,6 +268,7 @@ fn the_manifest_takes_variables_flags_override_it_and_a_mistake_has_its_line() {
         ("mode = 'exakt'", "expected one of `exact`"),
         ("port = 70000", "u16"),
         ("rpc_url = https://node.example/SECRETKEY", "line 2"),
+        ("rpc_url = 'node.example/SECRETKEY", "rpc_url"),
         ("router.least_gas = -1", "u64"),
     ] {
         sandbox.write("shadowtest.toml", format!("[mirage]\n{line}\n"));
@@ -294,4 +295,13 @@ fn history_plays_at_an_interval_and_turns_live_at_the_head() {
     eventually(|| fork.status()["pace"] == "live");
     fork.step(&anvil);
     assert_eq!(fork.status()["stats"]["blocks"], 5);
+}
+
+#[test]
+fn a_block_time_ends_with_its_flag() {
+    let (sandbox, anvil) = (Sandbox::new(), Anvil::start(&[]));
+    for (flags, at_once) in [(&["--block-time", "900"][..], false), (&[], true)] {
+        let fork = Fork::following(&sandbox, &anvil.url, &[&["--mode", "none"], flags].concat());
+        assert_eq!(fork.receipt(pay(&fork, &anvil, 1)).is_object(), at_once);
+    }
 }

@@ -327,3 +327,53 @@ fn a_gas_spike_prices_only_local_transactions() {
         Client::of(&anvil).receipt(real)["effectiveGasPrice"]
     );
 }
+
+#[test]
+fn mining_at_an_interval_keeps_time_that_was_moved_on() {
+    let sandbox = Sandbox::new();
+    let fork = on_recordings(&sandbox, "38");
+    let time = || number(&fork.block("latest")["timestamp"]);
+    // These are the requests of Hardhat's helpers for `mine()` and `time.increase(3600)`.
+    assert!(fork.rpc("web3_clientVersion", json!([])).as_str().unwrap().starts_with("anvil"));
+    fork.rpc("hardhat_mine", json!(["0x1", "0x1"]));
+    let start = time();
+    fork.rpc("evm_setNextBlockTimestamp", json!([hex(start + 3600)]));
+    fork.rpc("hardhat_mine", json!(["0x1", "0x1"]));
+    assert_eq!(time(), start + 3600);
+    for (turn, method) in (1..).zip(["hardhat_mine", "anvil_mine"]) {
+        fork.rpc("evm_setNextBlockTimestamp", json!([start + 10_000 * turn]));
+        fork.rpc(method, json!([3, 100]));
+        assert_eq!(time(), start + 10_000 * turn + 200);
+    }
+    fork.rpc("evm_increaseTime", json!([50_000]));
+    fork.rpc("anvil_mine", json!([1, 12]));
+    assert!(time() >= start + 70_200);
+}
+
+#[test]
+fn a_filter_misses_nothing_across_a_deep_revert() {
+    let sandbox = Sandbox::new();
+    let fork = on_recordings(&sandbox, "39");
+    let snapshot = fork.rpc("evm_snapshot", json!([]));
+    fork.rpc("anvil_mine", json!([100]));
+    let filter = fork.rpc("eth_newFilter", json!([{}]));
+    fork.rpc("evm_revert", json!([snapshot]));
+    let hash = fork.send(deposit(accounts(&fork)[9]));
+    fork.rpc("anvil_mine", json!([200]));
+    assert_eq!(fork.rpc("eth_getFilterChanges", json!([filter])), fork.receipt(hash)["logs"]);
+}
+
+#[test]
+fn a_replacement_is_estimated_in_place_of_what_it_replaces() {
+    let sandbox = Sandbox::new();
+    let fork = on_recordings(&sandbox, "39");
+    let me = accounts(&fork)[9];
+    fork.send(deposit(me));
+    fork.rpc("evm_setAutomine", json!([false]));
+    let mut all = action(me, VAULT.parse().unwrap(), "withdraw(uint256)", &[&shares(&fork, me)]);
+    let gas = fork.rpc("eth_estimateGas", json!([all]));
+    fork.send(all.clone());
+    fork.refuses("eth_estimateGas", json!([all]), "too few shares");
+    all["nonce"] = json!("0x1");
+    assert_eq!(fork.rpc("eth_estimateGas", json!([all])), gas);
+}

@@ -61,7 +61,13 @@ impl<'a> Trial<'a> {
         accounts: Option<StateOverride>,
         block: Option<BlockOverrides>,
     ) -> Answer<Self> {
-        let Moment { mut state, env } = chain.moment(Some(at))?;
+        let Moment { mut state, env } = match call.from.zip(call.nonce) {
+            // It runs in place of the one that it would replace.
+            Some((sender, nonce)) if at.is_pending() => {
+                chain.pending_moment(|tx| tx.sender == sender && tx.nonce() >= nonce)?
+            }
+            _ => chain.moment(Some(at))?,
+        };
         let mut env = EvmEnv::clone(&env);
         if call.gas_price.is_some() && call.has_eip1559_fields() {
             return Err(failure(

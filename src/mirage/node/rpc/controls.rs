@@ -1,7 +1,6 @@
 //! The controls of anvil and Hardhat. Each answers to `anvil_`, `hardhat_` and `evm_`.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use alloy_primitives::{B256, U64, U256};
@@ -195,7 +194,8 @@ fn mine(request: &Request<'_>) -> Answer {
     let (blocks, interval, time, answer) = match request.method.starts_with("evm_") {
         false => (
             request.optional_number(0)?,
-            request.optional_number(1)?.filter(|it| *it > 0),
+            // A second is the least in any case, and what Hardhat's helpers send by default.
+            request.optional_number(1)?.filter(|it| *it > 1),
             None,
             Value::Null,
         ),
@@ -218,9 +218,15 @@ fn mine(request: &Request<'_>) -> Answer {
     for at in 0..blocks {
         let before = request.hub.update(|chain| -> Answer<_> {
             let (number, last) = (chain.number(), chain.fork.head().header.timestamp);
-            if let Some(time) =
-                time.filter(|_| at == 0).or(interval.map(|seconds| last.saturating_add(seconds)))
-            {
+            let spaced = interval.map(|seconds| last.saturating_add(seconds));
+            let time = match at {
+                1.. => spaced,
+                // Time that has been moved on is not moved back.
+                0 => time.or(spaced.map(|spaced| {
+                    chain.controls.next_timestamp.unwrap_or(spaced.max(chain.controls.clock()))
+                })),
+            };
+            if let Some(time) = time {
                 refuse_unless_detached(chain)?;
                 set_next_timestamp(chain, time)?;
             }
@@ -235,13 +241,13 @@ fn mine(request: &Request<'_>) -> Answer {
 }
 
 fn snapshot(request: &Request<'_>) -> Answer {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
     let mut snapshots = lock(&request.hub.snapshots);
     if snapshots.len() >= MAX_SNAPSHOTS {
         return Err(failure(format!("too many snapshots: the limit is {MAX_SNAPSHOTS}")));
     }
-    let (id, chain) = (NEXT.fetch_add(1, Ordering::Relaxed), request.hub.chain());
-    snapshots.push((id, chain));
+    // An id that a client has kept from before a restart must not name another's snapshot.
+    let id = fastrand::u64(1..1 << 53);
+    snapshots.push((id, request.hub.chain()));
     Ok(json!(U64::from(id)))
 }
 
@@ -253,10 +259,7 @@ fn revert(request: &Request<'_>) -> Answer {
         .position(|(own, chain)| *own == id && chain.origin == request.chain.origin);
     let Some(at) = at else { return Ok(false.into()) };
     request.update(|chain| {
-        let now = std::mem::replace(chain, Chain::clone(&snapshots[at].1)).controls;
-        // As on anvil, only the clock goes back with the state.
-        let Controls { clock_offset, next_timestamp, base_fee, .. } = chain.controls;
-        chain.controls = Controls { clock_offset, next_timestamp, base_fee, ..now };
+        chain.revert_to(&snapshots[at].1);
         Ok(())
     })?;
     snapshots.truncate(at);

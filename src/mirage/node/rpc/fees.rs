@@ -1,7 +1,8 @@
 //! What gas costs, and has cost.
 
 use alloy_consensus::Transaction as _;
-use alloy_primitives::U128;
+use alloy_eips::eip7840::BlobParams;
+use alloy_primitives::{U64, U128};
 use alloy_rpc_types_eth::{BlockId, FeeHistory};
 use itertools::Itertools;
 use serde_json::json;
@@ -10,7 +11,8 @@ use super::{Answer, Request, Table, failure, invalid};
 use crate::mirage::node::chain::Chain;
 use crate::mirage::node::lock;
 use crate::mirage::node::mined::{Patch, View};
-use crate::recording::Transaction;
+use crate::node::Recorder;
+use crate::recording::{Block, Transaction};
 
 /// As on geth, an answer may cover fewer blocks than were asked for.
 const MOST_BLOCKS: u64 = 128;
@@ -75,48 +77,66 @@ fn history(request: &Request<'_>) -> Answer {
     let last = chain.resolve(request.get::<BlockId>(1)?)?.filter(|last| *last <= chain.number());
     let last = last.ok_or_else(|| failure("request beyond head block"))?;
 
+    if count == 0 {
+        return Ok(json!(FeeHistory::default()));
+    }
+    let first = (last + 1).saturating_sub(count);
     // During an outage, clients must still get what they need to send.
     let is_paused = lock(&chain.shared.stats).paused.is_some();
-    let at_hand = |number| chain.blocks.get(&number).and_then(|mined| mined.view.get().cloned());
-    let fetched = |number| (!is_paused).then(|| chain.view(number).ok()?).flatten();
-    let mut views = std::thread::scope(|scope| {
-        let fetch = |number| at_hand(number).ok_or_else(|| scope.spawn(move || fetched(number)));
-        let started = (0..=last).rev().take(count as usize).map(fetch).collect_vec();
-        started
-            .into_iter()
-            .map_while(|view| view.map_or_else(|it| it.join().ok()?, Some))
-            .collect_vec()
+    let asked = chain.shared.source.node().zip(chain.last_not_at_hand(first..=last));
+    let theirs = asked.filter(|_| !is_paused).and_then(|(Recorder { node, .. }, last)| {
+        let params = json!([U64::from(last + 1 - first), U64::from(last), percentiles]);
+        let history: FeeHistory = node.ask_if_there("eth_feeHistory", params).ok()??;
+        Some(history).filter(|it| it.oldest_block + it.gas_used_ratio.len() as u64 == last + 1)
     });
-    if views.is_empty() && count > 0 && last == chain.number() {
-        views.push(Patch::none(chain.fork.head().clone()).view([].iter()).into());
+    let first = asked
+        .map_or(first.max(chain.shared.source.first_block().saturating_sub(1)), |(_, last)| {
+            last + 1
+        });
+    let mut views: Vec<_> = (first..=last).map(|it| chain.view(it)).flatten_ok().try_collect()?;
+    if theirs.is_none() && views.is_empty() {
+        let head =
+            chain.fork.position(last).ok_or_else(|| failure("upstream has no fee history"))?;
+        views.push(Patch::none(Block::clone(&head.head)).view([].iter()).into());
     }
-    views.reverse();
 
-    let mut history = FeeHistory {
-        oldest_block: views.first().map_or(0, |it| it.shown.block.header.number),
-        ..FeeHistory::default()
-    };
+    let oldest_block = views.first().map_or(0, |it| it.shown.block.header.number);
+    let mut history = theirs.unwrap_or(FeeHistory { oldest_block, ..FeeHistory::default() });
+    let mut rewards = history.reward.take().unwrap_or_default();
+    let known = history.gas_used_ratio.len();
+    let mut next_fee = history.base_fee_per_gas.get(known).map(|fee| *fee as u64);
+    history.base_fee_per_gas.resize(known, 0);
+    history.base_fee_per_blob_gas.resize(known, 0);
+    history.blob_gas_used_ratio.resize(known, 0.0);
     for view in &views {
-        let (header, blobs) = (&view.shown.block.header, chain.env_of(view)?);
-        let most_blob_gas =
-            blobs.cfg_env.max_blobs_per_tx.unwrap_or(6) * alloy_eips::eip4844::DATA_GAS_PER_BLOB;
+        let (block @ Block { header, .. }, env) = (&view.shown.block, chain.env_of(view)?);
+        let blobs = chain.fork.settings.rules.blobs(block)?;
+        let blob_share = |it: BlobParams| {
+            header.blob_gas_used.unwrap_or(0) as f64 / it.max_blob_gas_per_block() as f64
+        };
         history.base_fee_per_gas.push(header.base_fee_per_gas.unwrap_or(0).into());
         history.gas_used_ratio.push(header.gas_used as f64 / header.gas_limit.max(1) as f64);
         history
             .base_fee_per_blob_gas
-            .push(blobs.block_env.blob_excess_gas_and_price.map_or(0, |it| it.blob_gasprice));
+            .push(env.block_env.blob_excess_gas_and_price.map_or(0, |it| it.blob_gasprice));
+        history.blob_gas_used_ratio.push(blobs.map_or(0.0, blob_share).min(1.0));
+        rewards.push(tips(view, &percentiles));
+        next_fee = chain.fork.base_fee_after(&view.real);
+    }
+    let next_fee = if last == chain.number() { chain.next_base_fee() } else { next_fee };
+    history.base_fee_per_gas.push(next_fee.unwrap_or(0).into());
+    history.base_fee_per_blob_gas.extend(history.base_fee_per_blob_gas.last().copied());
+    // Upstream knows nothing of the base fees that were set here.
+    for Patch { block, base_fee, is_own, .. } in chain.patches(history.oldest_block, last + 1)? {
+        let set = base_fee.or(block.header.base_fee_per_gas.filter(|_| is_own));
+        let at = (block.header.number - history.oldest_block) as usize;
         history
-            .blob_gas_used_ratio
-            .push((header.blob_gas_used.unwrap_or(0) as f64 / most_blob_gas as f64).min(1.0));
+            .base_fee_per_gas
+            .get_mut(at)
+            .zip(set)
+            .into_iter()
+            .for_each(|(fee, set)| *fee = set.into());
     }
-    if let Some(newest) = views.last() {
-        let next = chain.fork.base_fee_after(&newest.shown.block);
-        history.base_fee_per_gas.push(
-            if last == chain.number() { chain.next_base_fee() } else { next }.unwrap_or(0).into(),
-        );
-        history.base_fee_per_blob_gas.extend(history.base_fee_per_blob_gas.last().copied());
-    }
-    history.reward = (!percentiles.is_empty())
-        .then(|| views.iter().map(|view| tips(view, &percentiles)).collect());
+    history.reward = (!percentiles.is_empty()).then_some(rewards);
     Ok(json!(history))
 }

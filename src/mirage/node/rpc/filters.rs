@@ -53,22 +53,11 @@ impl Topic {
     /// What there is to tell a client that has seen `old`.
     pub(super) fn news(&self, old: &Chain, new: &Chain) -> Result<Vec<Value>> {
         // A reset makes another chain, and a revert or a reorganisation replaces blocks.
-        let is_replaced = |(number, mined): &(&u64, _)| {
-            **number > new.number() || new.blocks.get(*number).is_some_and(|now| now != *mined)
-        };
-        let removed = old
-            .blocks
-            .iter()
-            .rev()
-            .take_while(is_replaced)
-            .filter(|_| old.origin == new.origin)
-            .collect_vec();
-        let kept = removed.last().map_or(old.number(), |(number, _)| number.saturating_sub(1));
-        let first =
-            if old.origin == new.origin { kept.max(new.fork.start) } else { new.fork.start } + 1;
-        let added: Vec<_> =
-            (first..=new.number()).map(|number| new.view(number)).flatten_ok().try_collect()?;
-        let removed = removed.iter().rev().filter_map(|(_, mined)| mined.view.get());
+        let kept = (old.origin == new.origin).then(|| new.kept_of(old));
+        let removed = kept.into_iter().flat_map(|kept| old.blocks.range(kept + 1..));
+        let removed = removed.filter_map(|(_, mined)| mined.view.get());
+        let added = (kept.unwrap_or(new.fork.start) + 1..=new.number()).map(|it| new.view(it));
+        let added: Vec<_> = added.flatten_ok().try_collect()?;
 
         Ok(match self {
             Self::Heads => added.iter().map(|view| view.shown.block.to_json()).collect(),

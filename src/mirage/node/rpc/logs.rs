@@ -8,7 +8,6 @@ use serde_json::Value;
 
 use super::{Answer, failure};
 use crate::mirage::node::chain::Chain;
-use crate::mirage::node::mined::Patch;
 use crate::serve::MAX_LOGS;
 
 const MAX_BLOCKS: u64 = 10_000;
@@ -35,10 +34,7 @@ impl Chain {
         }
 
         // Upstream is asked once about all the blocks that are not at hand.
-        let at_hand =
-            |number: &u64| self.blocks.get(number).is_some_and(|mined| mined.view.get().is_some());
-        let last_asked =
-            (first..=last.min(self.fork.now.forked.header.number)).rfind(|number| !at_hand(number));
+        let last_asked = self.last_not_at_hand(first..=last);
         let asked = last_asked
             .map(|last| self.shared.source.logs(&filter.clone().from_block(first).to_block(last)));
         let asked = asked.transpose()?.flatten();
@@ -57,13 +53,12 @@ impl Chain {
         let mut logs = Vec::new();
         for number in first..=last {
             let theirs = upstreams.remove(&number).unwrap_or_default();
-            let differs =
-                |patch: &&Patch| !theirs.is_empty() || patch.logs().any(|log| filter.matches(log));
-            match Some(number) > last_asked || patches.get(&number).is_some_and(differs) {
-                true => {
+            match patches.get(&number) {
+                _ if Some(number) > last_asked => {
                     logs.extend(self.view(number)?.iter().flat_map(|view| view.logs_json(filter)))
                 }
-                false => logs.extend(theirs),
+                Some(patch) => logs.extend(patch.logs_json(filter, theirs)),
+                None => logs.extend(theirs),
             }
             if logs.len() > MAX_LOGS {
                 return Err(failure(format!("query returned more than {MAX_LOGS} results")));

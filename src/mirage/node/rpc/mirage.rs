@@ -7,7 +7,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Request, Table, failure, invalid};
-use crate::abi::calldata;
 use crate::mirage::Reading;
 use crate::mirage::node::chain::Chain;
 use crate::mirage::node::hub::Hub;
@@ -75,6 +74,7 @@ pub(super) fn reset(request: &Request<'_>, after: Option<u64>) -> Answer {
     let answer = request.update(|chain| Ok(chain.fork_afresh("a reset was asked for", after)?))?;
     // Their older blocks were in the store.
     lock(&request.hubs.branches).clear();
+    lock(&request.hub.snapshots).clear();
     Ok(answer)
 }
 
@@ -141,7 +141,7 @@ fn set_feed(request: &Request<'_>) -> Answer {
     request.update(|chain| {
         chain.fork.set_feed(feed, Reading { answer, age: age.map(|age| age.to()) })?;
         if let Some(driver) = &chain.shared.driver {
-            driver.copy_reads(chain, feed, calldata("latestRoundData()", &[])?)?;
+            driver.copy_probed(chain, feed, None)?;
         }
         let fields = || json!({ "block": chain.number(), "feed": feed, "answer": answer.map(|it| it.to_string()), "age": age.map(|it| it.to::<u64>()), "overridden": true });
         if !chain.is_branch {

@@ -13,10 +13,14 @@ use crate::mirage::follower::{RECENT_BLOCKS, local_env};
 use crate::mirage::node::accounts::ACCOUNTS;
 use crate::mirage::node::chain::Chain;
 use crate::mirage::{Follower, HybridDB, Settings, Upstream};
+use crate::recording::Transaction;
 use crate::world::{Field, State, Unknown};
 
 pub(super) const METHODS: Table = &[
-    ("web3_clientVersion", |_| Ok(json!(concat!("shadowtest-mirage/", env!("CARGO_PKG_VERSION"))))),
+    // Hardhat's helpers send no control to a node whose name starts otherwise.
+    ("web3_clientVersion", |_| {
+        Ok(json!(concat!("anvil-compatible shadowtest-mirage/", env!("CARGO_PKG_VERSION"))))
+    }),
     ("web3_sha3", |request| {
         Ok(json!(alloy_primitives::keccak256(request.get::<alloy_primitives::Bytes>(0)?)))
     }),
@@ -57,15 +61,24 @@ impl Chain {
         }))
     }
 
+    /// After the pending transactions, but for those that are `left_out`.
+    pub(super) fn pending_moment(
+        &self,
+        left_out: impl Fn(&Transaction) -> bool,
+    ) -> Answer<Moment<'_>> {
+        let (mut next, block) = (self.fork.clone(), self.next_block());
+        let env = local_env(&next.now.forked, &block, &next.settings)?;
+        next.cancel(left_out);
+        if next.pending().next().is_some() {
+            next.mine(block)?;
+        }
+        Ok(Moment { state: Cow::Owned(next.now.state), env: Cow::Owned(env.into()) })
+    }
+
     pub(super) fn moment(&self, id: Option<BlockId>) -> Answer<Moment<'_>> {
         let (fork, id) = (&self.fork, id.unwrap_or_default());
         if id.is_pending() {
-            let (mut next, block) = (fork.clone(), self.next_block());
-            let env = local_env(&fork.now.forked, &block, &fork.settings)?;
-            if fork.pending().next().is_some() {
-                next.mine(block)?;
-            }
-            return Ok(Moment { state: Cow::Owned(next.now.state), env: Cow::Owned(env.into()) });
+            return self.pending_moment(|_| false);
         }
         let number = self.resolve(id)?.filter(|number| *number <= self.number());
         let number = number.ok_or_else(|| failure("header not found"))?;
