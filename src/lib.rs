@@ -66,4 +66,10 @@ pub use self::replay::{Mismatch, replay, verify_block, verify_transaction};
 pub use self::results::Results;
 pub use self::rules::Rules;
 pub use self::typed::pasted;
-pub use self::world::{Account, Field, Key, State, Unknown, World, bytecode};
+pub use self::world::{Account, Field, Key, State, Transient, Unknown, World, bytecode};
+
+/// Call this first in a program. By default the cache of short hashes has 16 MiB, whose page faults
+/// cost more than its hits save in all but the longest runs.
+pub fn size_hash_cache() {
+    let _ = primitives::init_keccak_cache(1 << 12);
+}

@@ -25,7 +25,12 @@ pub struct World {
     pub codes: B256Map<Bytecode>,
     /// What `BLOCKHASH` answers.
     pub block_hashes: HashMap<u64, B256>,
+    /// Transient storage, for a call in the middle of a transaction.
+    pub transient: Vec<Transient>,
 }
+
+/// An account, one of its transient slots, and the word there.
+pub type Transient = (Address, U256, U256);
 
 /// An account without its storage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +84,11 @@ pub trait State {
     fn slot(&self, address: Address, slot: U256) -> Result<Option<U256>>;
     /// The hash of an earlier block.
     fn block_hash(&self, number: u64) -> Result<Option<B256>>;
+
+    /// The transient storage that a run starts with.
+    fn transient(&self) -> &[Transient] {
+        &[]
+    }
 
     /// One word of an account or of its storage.
     fn value(&self, (address, field): Key) -> Result<Option<U256>> {
@@ -218,6 +228,10 @@ impl State for World {
     fn block_hash(&self, number: u64) -> Result<Option<B256>> {
         Ok(self.block_hashes.get(&number).copied())
     }
+
+    fn transient(&self) -> &[Transient] {
+        &self.transient
+    }
 }
 
 impl Account {
@@ -262,8 +276,8 @@ impl fmt::Display for Unknown {
     }
 }
 
-impl Weighter<B256, Bytecode> for ByLength {
-    fn weight(&self, _: &B256, code: &Bytecode) -> u64 {
+impl<K> Weighter<K, Bytecode> for ByLength {
+    fn weight(&self, _: &K, code: &Bytecode) -> u64 {
         code.len() as u64 + 256
     }
 }

@@ -152,6 +152,9 @@ impl Buffers {
     ) -> Evm<'a, I> {
         let (Self { frames, mut journal, local, precompiles }, spec) = (self, env.cfg_env.spec);
         journal.set_spec_id(spec);
+        for &(address, slot, word) in state.transient() {
+            journal.transient_storage.entry(address).or_default().insert(slot, word);
+        }
         let mut instructions = EthInstructions::new_mainnet_with_spec(spec);
         if let Some(observer) = &observer {
             hooks::install(instructions.instruction_table_mut(), observer.wants_decisions());

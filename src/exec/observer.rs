@@ -1,6 +1,7 @@
 //! Watching and steering a run.
 
 use alloy_primitives::{Address, Bytes, Log, U256};
+use itertools::Itertools;
 use revm::bytecode::Bytecode;
 use revm::context::result::EVMError;
 use revm::context::{JournalEntry, JournalInner};
@@ -12,6 +13,7 @@ use serde::Serialize;
 use super::{Ctx, Evm, Twist};
 use crate::error::Error;
 use crate::outcome::Outcome;
+use crate::world::Transient;
 
 /// Sees a run, and may change what its code learns about gas and about other code.
 pub(crate) trait Observer {
@@ -73,6 +75,13 @@ pub(crate) struct Progress<'a>(&'a JournalInner<JournalEntry>);
 impl<'a> Progress<'a> {
     pub(crate) fn logs(self) -> &'a [Log] {
         &self.0.logs
+    }
+
+    /// All of transient storage that is not zero, sorted.
+    pub(crate) fn transient(self) -> Vec<Transient> {
+        let accounts = self.0.transient_storage.iter();
+        let words = accounts.flat_map(|(at, slots)| slots.iter().map(|it| (*at, *it.0, *it.1)));
+        words.sorted_unstable().collect()
     }
 
     /// The changes to state, as if the transaction ended here.

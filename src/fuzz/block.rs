@@ -26,7 +26,7 @@ use crate::outcome::Outcome;
 use crate::port::Port;
 use crate::recording::{Case, Stored};
 use crate::replay::Mismatch;
-use crate::world::Unknown;
+use crate::world::{Transient, Unknown, World};
 
 /// Mutates the real transactions of one port.
 #[derive(Debug)]
@@ -54,7 +54,7 @@ enum Mutation {
 struct Arrivals<'a> {
     wanted: &'a BTreeSet<usize>,
     seen: usize,
-    found: Vec<(usize, Call, Outcome)>,
+    found: Vec<(usize, Call, Outcome, Vec<Transient>)>,
 }
 
 impl BlockFuzzer {
@@ -120,8 +120,8 @@ impl BlockFuzzer {
         exec::run(&case.recorded.pre, &case.env, &case.tx, Some(&mut arrivals), Payment::Real)?;
 
         let (mut lacks, extension) = (BTreeSet::new(), Extension::default());
-        for (at, call, changes) in arrivals.found {
-            let mut world = case.recorded.pre.clone();
+        for (at, call, changes, transient) in arrivals.found {
+            let mut world = World { transient, ..case.recorded.pre.clone() };
             world.apply(&changes);
             let real = Step {
                 from: call.from,
@@ -244,7 +244,7 @@ impl Observer for Arrivals<'_> {
     fn enter(&mut self, call: Call, so_far: Progress<'_>) -> (u64, Option<&Bytecode>) {
         let gas = call.gas;
         if self.wanted.contains(&self.seen) {
-            self.found.push((self.seen, call, so_far.changes()));
+            self.found.push((self.seen, call, so_far.changes(), so_far.transient()));
         }
         self.seen += 1;
         (gas, None)

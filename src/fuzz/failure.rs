@@ -33,6 +33,8 @@ pub struct Counterexample {
     pub form: Form,
     /// The state that the last runs on.
     pub before: World,
+    /// Whether it finds what the call before it left in transient storage.
+    pub joined: bool,
     /// What is wrong with it.
     pub cause: Cause,
     /// State that the last read as empty because its recording lacks it.
@@ -80,6 +82,8 @@ impl Counterexample {
             abi: rig.stage.abi.clone(),
             steps,
             form,
+            joined: at > 0
+                && [&worlds.deployed, worlds.port()].iter().any(|it| !it.transient.is_empty()),
             before: worlds.deployed,
             cause,
             guessed: Vec::new(),

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::exec::{Allowance, Call, CodeRead, Observer, Progress, Twist};
 use crate::port::{Placement, Target};
 use crate::shadow::End;
-use crate::world::World;
+use crate::world::{Transient, World};
 
 const SITES: usize = 1 << 18;
 const OFFSETS: usize = 1 << 15;
@@ -60,6 +60,8 @@ pub(super) struct Probe<'a> {
     pub(super) frames: usize,
     /// The input of the last `ecrecover`.
     pub(super) recovered: Option<Bytes>,
+    /// What the run has left in transient storage.
+    pub(super) transient: Vec<Transient>,
 }
 
 impl Feedback {
@@ -107,6 +109,7 @@ impl<'a> Probe<'a> {
             reached: false,
             frames: 0,
             recovered: None,
+            transient: Vec::new(),
         }
     }
 
@@ -151,7 +154,7 @@ impl Observer for Probe<'_> {
         (gas, code)
     }
 
-    fn exit(&mut self, result: &InterpreterResult, _: Progress<'_>) -> u64 {
+    fn exit(&mut self, result: &InterpreterResult, so_far: Progress<'_>) -> u64 {
         let end = End::from(result.result);
         if self.inside {
             self.digest ^= if end.is_exceptional() { 1 } else { 2 + end as u64 };
@@ -160,6 +163,9 @@ impl Observer for Probe<'_> {
             self.absorb(b"starved");
         }
         self.feedback.open.pop();
+        if self.feedback.open.is_empty() {
+            self.transient = so_far.transient();
+        }
         self.inside = self.feedback.open.last().is_some_and(|(_, inside)| *inside);
         // What a callee does steers its caller as much as any branch.
         if self.inside && self.wants_decisions() {

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use alloy_evm::EvmEnv;
-use alloy_primitives::{Bytes, U256};
+use alloy_primitives::{Address, Bytes, U256};
 
 use super::actors;
 use super::catalog::Catalog;
@@ -20,7 +20,7 @@ use crate::outcome::{Outcome, Sides};
 use crate::port::{Placement, Port, Unplaced, free_call};
 use crate::shadow::tracer::{Gas, Setup};
 use crate::shadow::{Covering, End, Fault, Judge, Judged, Pass};
-use crate::world::{Field, World};
+use crate::world::{Field, Transient, World};
 
 const SECONDS_PER_BLOCK: u64 = 12;
 
@@ -39,6 +39,16 @@ pub(super) struct Rig<'a> {
 pub(super) struct Worlds {
     pub(super) deployed: World,
     port: Option<World>,
+    left: Option<Left>,
+}
+
+/// What a call has left in transient storage. The next one is in the same transaction, and so finds
+/// it, if it has the same time and origin.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Left {
+    time: u64,
+    origin: Address,
+    words: Sides<Vec<Transient>>,
 }
 
 /// A call that has been run by both codes.
@@ -58,6 +68,7 @@ pub(super) struct Compared {
     pub(super) function: Option<usize>,
     pub(super) reached: bool,
     pub(super) recovered: Option<Bytes>,
+    left: Option<Left>,
 }
 
 impl Worlds {
@@ -65,7 +76,16 @@ impl Worlds {
         self.port.as_ref().unwrap_or(&self.deployed)
     }
 
+    pub(super) fn are_moved_by(&self, compared: &Compared) -> bool {
+        let mut outcomes = compared.port.iter().chain([&compared.deployed.outcome]);
+        outcomes.any(|outcome| !outcome.writes.is_empty()) || self.left != compared.left
+    }
+
     pub(super) fn apply(&mut self, compared: &Compared) {
+        self.left.clone_from(&compared.left);
+        if self.left.as_ref().is_some_and(|left| left.words.expected != left.words.actual) {
+            self.port.get_or_insert_with(|| self.deployed.clone());
+        }
         self.deployed.apply(&compared.deployed.outcome);
         if let Some(world) = &mut self.port {
             world.apply(compared.port.as_ref().unwrap_or(&compared.deployed.outcome));
@@ -102,7 +122,7 @@ impl<'a> Rig<'a> {
         let drifts = self.port.accepts.iter().any(|accept| accept.covers_storage());
         let port =
             self.placement.migrated.clone().or_else(|| drifts.then(|| self.stage.world.clone()));
-        Worlds { deployed: self.stage.world.clone(), port }
+        Worlds { deployed: self.stage.world.clone(), port, left: None }
     }
 
     /// Runs `step` on both sides. Its effects are left for the caller to apply.
@@ -124,9 +144,10 @@ impl<'a> Rig<'a> {
                 function.map_or(0, |at| at + 1),
             );
             let run = exec::run(world, &self.env, &tx, Some(&mut probe), Payment::Free(step.from))?;
-            Ok((run, probe.digest, probe.reached, probe.recovered, probe.frames))
+            Ok((run, probe.digest, probe.reached, probe.recovered, probe.frames, probe.transient))
         };
-        let (deployed, digest, reached, recovered, frames) = run(&worlds.deployed, None)?;
+        let (deployed, digest, reached, recovered, frames, transient) =
+            run(&worlds.deployed, None)?;
         let (form, accepted) = (self.catalog.form(step), BTreeSet::new());
         let mut compared = Compared {
             deployed,
@@ -140,11 +161,12 @@ impl<'a> Rig<'a> {
             function,
             reached,
             recovered,
+            left: None,
         };
         if !reached {
             return Ok(compared);
         }
-        let (port, port_digest, ..) = run(worlds.port(), Some(&self.placement))?;
+        let (port, port_digest, .., port_transient) = run(worlds.port(), Some(&self.placement))?;
         let (expected, actual) = (&compared.deployed.outcome, &port.outcome);
         let agree = digest == port_digest
             && expected.success == actual.success
@@ -153,6 +175,11 @@ impl<'a> Rig<'a> {
         compared.deployed.unknown.extend(port.unknown);
         if !agree {
             self.look_closer(worlds, &tx, step, &mut compared)?;
+        }
+        let is_left = !(transient.is_empty() && port_transient.is_empty());
+        if is_left && compared.pass == Pass::Identical && !compared.excused {
+            let words = Sides::new(transient, port_transient);
+            compared.left = Some(Left { time: step.time, origin: tx.caller, words });
         }
         if compared.failure.is_none() && !compared.excused {
             let transition = Transition::new(
@@ -266,10 +293,17 @@ impl<'a> Rig<'a> {
         }
     }
 
-    /// Sets the clock, and gives the re-entering actor its orders.
+    /// Sets the clock and transient storage, and gives the re-entering actor its orders.
     fn prepare(&mut self, worlds: &mut Worlds, step: &Step) {
         self.env.block_env.timestamp = U256::from(self.timestamp(step.time));
         self.env.block_env.number = self.block_number(step.time);
+        let origin = || self.transaction(&worlds.deployed, step).caller;
+        let left = worlds.left.as_ref().filter(|it| it.time == step.time && it.origin == origin());
+        let opening = &self.stage.world.transient;
+        worlds.deployed.transient.clone_from(left.map_or(opening, |it| &it.words.expected));
+        if let Some(port) = &mut worlds.port {
+            port.transient.clone_from(left.map_or(opening, |it| &it.words.actual));
+        }
         let Some(old) =
             worlds.deployed.accounts.get(&actors::reenterer()).map(|account| account.code_hash)
         else {
@@ -301,10 +335,5 @@ impl Compared {
         frames
             .map(|frame| if frame.end == End::OutOfGas { 8 * frame.gas_used } else { 200_000 })
             .sum()
-    }
-
-    /// Whether the port's own storage changed, in a way that the manifest accepts.
-    pub(super) fn moves_port(&self) -> bool {
-        self.port.as_ref().is_some_and(|outcome| !outcome.writes.is_empty())
     }
 }

@@ -117,7 +117,7 @@ impl Point {
         if compared.deployed.outcome.success == Some(true) {
             self.memory.learn(&step, &compared.deployed);
         }
-        if !compared.deployed.outcome.writes.is_empty() || compared.moves_port() {
+        if self.worlds.are_moved_by(compared) {
             self.worlds.apply(compared);
             self.session.steps.push(step);
         }

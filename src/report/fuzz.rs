@@ -33,6 +33,9 @@ pub(crate) fn counterexample(failure: &Counterexample, port: &Port) -> String {
     for (address, name) in &failure.names {
         text = text.replace(&format!("{address:#x}"), name);
     }
+    if failure.joined {
+        text += "\n\nThat call is in one transaction with the one before, and finds what that left in transient storage.";
+    }
     if !failure.guessed.is_empty() {
         let _ = write!(
             text,

@@ -49,6 +49,7 @@ fn each_hidden_fault_is_found_and_shrunk() {
         ("UsesOrigin", 1),
         ("Unguarded", 1),
         ("Late", 2),
+        ("KeepsItsLock", 2),
         ("Replayable", 1),
         ("Stingy", 1),
         ("SkipsEmptyPayments", 1),
@@ -98,6 +99,7 @@ fn an_exported_failure_fails_under_forge_for_the_port_alone() {
         "UsesOrigin",
         "Unguarded",
         "Late",
+        "KeepsItsLock",
         "Replayable",
         "Stingy",
         "SkipsEmptyPayments",
@@ -273,4 +275,30 @@ fn a_file_of_deployed_code_cannot_contradict_the_recordings() {
         .fuzz(&["fuzz::", "--fixtures", &repository("fixtures/recordings")])
         .fails()
         .says("is not the code that the recordings have");
+}
+
+#[test]
+fn what_is_left_in_transient_storage_fails_only_where_a_later_call_shows_it() {
+    bank("KeepsItsLock", "")
+        .fuzz(&["fuzz::"])
+        .fails()
+        .says("in one transaction with the one before");
+    for port in ["ReleasesItsLock", "LeavesScratch"] {
+        bank(port, "").fuzz(&["fuzz::"]).passes();
+    }
+}
+
+#[test]
+fn a_mutated_call_finds_transient_storage_as_the_real_one_did() {
+    let (sandbox, anvil) = (bank("WrongBehindGate", ""), Anvil::start(&[]));
+    let gate = anvil.deploy(&CONTRACTS.creation("Gate"), &[], U256::ZERO);
+    anvil.call(gate, "unlock()", &[]);
+    sandbox.run(&["fetch", "blocks", &anvil.mine().to_string(), "--rpc-url", &anvil.url]).passes();
+    let gate = gate.to_string();
+    let ran = sandbox.fuzz(&["--fixtures", "fixtures", "--replaces", &gate, "--seeds", "0"]);
+    assert!(
+        matches!(ran.trials("FAILED")[..], [it] if it.starts_with("fuzz_block::")),
+        "{}",
+        ran.text
+    );
 }

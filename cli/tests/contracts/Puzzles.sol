@@ -179,3 +179,60 @@ contract AcceptsShortCalls is Bank {
         require(msg.data.length < 4 && msg.data.length > 0);
     }
 }
+
+contract ReleasesItsLock is Bank {
+    bool internal transient paying;
+
+    function pay(uint256 amount) internal override {
+        require(!paying);
+        paying = true;
+        super.pay(amount);
+        paying = stays();
+    }
+
+    function stays() internal pure virtual returns (bool) {
+        return false;
+    }
+}
+
+contract KeepsItsLock is ReleasesItsLock {
+    function stays() internal pure override returns (bool) {
+        return true;
+    }
+}
+
+contract LeavesScratch is Bank {
+    uint256 private transient paid;
+
+    function pay(uint256 amount) internal override {
+        paid = amount + 1;
+        super.pay(paid - 1);
+    }
+}
+
+/// Works only in a transaction that has unlocked it.
+contract Gate {
+    bool private transient open;
+    uint256 private total;
+
+    function unlock() external {
+        open = true;
+        this.add(1000);
+        open = false;
+    }
+
+    function add(uint256 amount) external {
+        require(open);
+        total = counted(amount);
+    }
+
+    function counted(uint256 amount) internal pure virtual returns (uint256) {
+        return amount;
+    }
+}
+
+contract WrongBehindGate is Gate {
+    function counted(uint256) internal pure override returns (uint256) {
+        return 1000;
+    }
+}
