@@ -176,7 +176,7 @@ fn strategy_files_and_protocols() {
     };
     let manifest = format!(
         "[mirage]\nwatch = ['ETH/USD', '{VAULT}']\nstrategy = 's.md'\n[mirage.protocols.dex]\naddresses = ['{VAULT}']\n\
-         markets = ['usdc']\nprobe = 'f(bytes32)'\nevents = [{{ kind = 'swap', markets = [1], signatures = ['T(bytes32)'] }}]\n\
+         markets = ['usdc']\nprobes = [{{ call = 'f(bytes32)' }}]\nevents = [{{ kind = 'swap', markets = [1], signatures = ['T(bytes32)'] }}]\n\
          # A comment, in which nearly any edit is harmless, so that some manifests are still read."
     );
     let strategy = format!(
