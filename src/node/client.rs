@@ -25,6 +25,7 @@ use serde_json::{Value, json};
 use super::socket::Socket;
 use crate::error::{Error, Result};
 use crate::files::{self, MAX_RECORDING_BYTES};
+use crate::recording::json::Codes;
 use crate::recording::{brief, parse};
 
 /// With a wait that doubles from [`FIRST_WAIT`], this outlasts one slot of the chain.
@@ -42,6 +43,9 @@ const QUICK: &[&str] = &[
     "eth_getStorageAt",
     "eth_getTransactionCount",
 ];
+
+/// Few answers are longer, once the codes have been lifted out of a trace.
+const MOST_RESERVED_BYTES: u64 = 1 << 20;
 
 const NULL: &str = "the node does not have it";
 
@@ -170,7 +174,7 @@ impl Node {
 
     /// Calls a method for its effect, whatever its result.
     pub fn command(&self, method: &str, params: Value) -> Result<()> {
-        match self.persist(method, &params, &[]) {
+        match self.persist(method, &params, &[], None) {
             Err(failure) if !failure.message.ends_with(NULL) => Err(failure.into()),
             _ => Ok(()),
         }
@@ -204,7 +208,7 @@ impl Node {
         method: &str,
         params: Value,
     ) -> Result<Option<T>> {
-        match self.persist(method, &params, &[Kind::Passing]) {
+        match self.persist(method, &params, &[Kind::Passing], None) {
             Ok(text) => Ok(Some(self.typed(method, &text)?)),
             Err(failure) if failure.kind == Kind::Passing => Err(failure.into()),
             Err(_) => Ok(None),
@@ -213,7 +217,17 @@ impl Node {
 
     /// The result as JSON text.
     pub(super) fn ask_text(&self, method: &str, params: Value) -> Result<String, Failure> {
-        self.persist(method, &params, &[Kind::Passing, Kind::Absent])
+        self.persist(method, &params, &[Kind::Passing, Kind::Absent], None)
+    }
+
+    /// The same for a trace, whose codes are left in `codes`.
+    pub(super) fn ask_trace(
+        &self,
+        method: &str,
+        params: Value,
+        codes: &Codes,
+    ) -> Result<String, Failure> {
+        self.persist(method, &params, &[Kind::Passing, Kind::Absent], Some(codes))
     }
 
     /// Text with every part of the URL that could be a key taken out. Nodes echo them in errors.
@@ -251,6 +265,7 @@ impl Node {
         method: &str,
         params: &Value,
         worth_retrying: &[Kind],
+        codes: Option<&Codes>,
     ) -> Result<String, Failure> {
         let exhausted = || self.exhausted.lock().unwrap_or_else(PoisonError::into_inner);
         let attempts = if exhausted().contains(method) { 1 } else { self.attempts };
@@ -259,7 +274,7 @@ impl Node {
         let timeout = if QUICK.contains(&method) { SHORT_TIMEOUT } else { TIMEOUT };
         let mut attempt = 1;
         loop {
-            let mut failure = match self.send(&body, timeout) {
+            let mut failure = match self.send(&body, timeout, codes) {
                 Ok(result) => {
                     exhausted().remove(method);
                     return Ok(result);
@@ -285,7 +300,12 @@ impl Node {
         }
     }
 
-    fn send(&self, body: &str, timeout: Duration) -> Result<String, Failure> {
+    fn send(
+        &self,
+        body: &str,
+        timeout: Duration,
+        codes: Option<&Codes>,
+    ) -> Result<String, Failure> {
         let passing = |error: &dyn std::error::Error| {
             let causes = std::iter::successors(Some(error), |error| error.source());
             Failure::new(
@@ -318,13 +338,16 @@ impl Node {
         let status = response.status();
         let wait =
             response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse().ok());
-        let length = response.content_length().unwrap_or(0).min(MAX_RECORDING_BYTES);
-        let mut bytes = Vec::with_capacity(length as usize);
-        response
-            .take(MAX_RECORDING_BYTES + 1)
-            .read_to_end(&mut bytes)
-            .map_err(|error| passing(&error))?;
-        if bytes.len() as u64 > MAX_RECORDING_BYTES {
+        // Fresh memory costs more than parsing does, so the answer is neither grown nor copied.
+        let room = response.content_length().unwrap_or(0).min(MOST_RESERVED_BYTES);
+        let mut bytes = Vec::with_capacity(room as usize);
+        let mut response = response.take(MAX_RECORDING_BYTES + 1);
+        let read = match codes {
+            Some(codes) => codes.lift(&mut response, &mut bytes),
+            None => response.read_to_end(&mut bytes).map(drop),
+        };
+        read.map_err(|error| passing(&error))?;
+        if response.limit() == 0 {
             let limit = MAX_RECORDING_BYTES >> 20;
             return Err(Failure::new(
                 Kind::Refused,
@@ -405,7 +428,6 @@ fn interpret(status: StatusCode, mut body: String) -> Result<String, Failure> {
         }
         Some(Envelope { result, id: Some(id), .. }) if status.is_success() && id == 1 => {
             let result = result.ok_or_else(|| Failure::new(Kind::Absent, NULL.into()))?.get();
-            // Traces have megabytes, and fresh memory for a copy costs more than parsing them.
             let start = result.as_ptr().addr() - body.as_ptr().addr();
             body.truncate(start + result.len());
             body.drain(..start);

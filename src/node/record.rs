@@ -2,8 +2,8 @@
 //! replays.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use alloy_evm::EvmEnv;
@@ -42,7 +42,6 @@ pub struct Recorder {
     pub(super) wants_traces: bool,
     lacked_traces: AtomicBool,
     pub(super) has_block: Cache<B256, bool>,
-    pub(super) codes: Mutex<Codes>,
     pub(super) outcomes: Cache<B256, Arc<[Outcome]>>,
 }
 
@@ -83,7 +82,6 @@ impl Recorder {
             wants_traces: traces,
             lacked_traces: false.into(),
             has_block: Cache::new(1024),
-            codes: Mutex::default(),
             outcomes: Cache::new(16),
         }
     }
@@ -199,7 +197,7 @@ impl Recorder {
         let whole = if recording.transactions.is_empty() {
             Some("[]".into())
         } else {
-            self.if_offered("eth_getBlockReceipts", json!([tag]))?
+            if_offered(self.node.ask_text("eth_getBlockReceipts", json!([tag])))?
         };
         let receipts: Result<Vec<ReceiptJson>, _> = match whole {
             Some(text) => parse(&text),
@@ -218,18 +216,14 @@ impl Recorder {
         Ok(recording)
     }
 
-    /// `None` where the node refuses a method for a whole block, so that the caller can go by
-    /// single transactions. The next block asks again, since a balancer's nodes can differ.
-    fn if_offered(&self, method: &str, params: Value) -> Result<Option<String>, Failure> {
-        match self.node.ask_text(method, params) {
-            Err(failure) if failure.kind == Kind::Absent => Err(failure),
-            answer => Ok(answer.ok()),
-        }
-    }
-
-    pub(super) fn block_trace(&self, number: u64, diff: bool) -> Result<Option<String>, Failure> {
+    pub(super) fn block_trace(
+        &self,
+        number: u64,
+        diff: bool,
+        codes: &Codes,
+    ) -> Result<Option<String>, Failure> {
         let params = json!([U64::from(number), tracer(diff)]);
-        self.if_offered("debug_traceBlockByNumber", params)
+        if_offered(self.node.ask_trace("debug_traceBlockByNumber", params, codes))
     }
 
     fn complete(
@@ -241,7 +235,7 @@ impl Recorder {
         let mut texts = [None, None];
         if draft.has_traces && transactions.len() > usize::from(!whole) {
             for (text, diff) in texts.iter_mut().zip([false, true]) {
-                *text = self.block_trace(draft.block.header.number, diff)?;
+                *text = self.block_trace(draft.block.header.number, diff, &draft.codes)?;
             }
         }
         let [pres, diffs] = texts.each_ref().map(|text| {
@@ -318,8 +312,8 @@ impl Draft<'_> {
         pre: Accounts<'_>,
         diff: DiffJson<'_>,
     ) -> Result<(), String> {
-        pre.attach(tx, &mut self.codes).map_err(|cause| format!("prestate.{cause}"))?;
-        diff.attach(tx, &self.block, &mut self.codes).map_err(|cause| format!("diff.{cause}"))
+        pre.attach(tx, &self.codes).map_err(|cause| format!("prestate.{cause}"))?;
+        diff.attach(tx, &self.block, &self.codes).map_err(|cause| format!("diff.{cause}"))
     }
 
     /// The inner error is a trace that makes no sense.
@@ -414,6 +408,15 @@ impl Draft<'_> {
         }
         let case = Case { source: Path::new("the receipt").into(), ..self.case(tx) };
         Ok(Err(report::mismatch(&case, &Mismatch::Differs(differences), &Abi::default())))
+    }
+}
+
+/// `None` where the node refuses a method for a whole block, so that the caller can go by single
+/// transactions. The next block asks again, since a balancer's nodes can differ.
+fn if_offered(answer: Result<String, Failure>) -> Result<Option<String>, Failure> {
+    match answer {
+        Err(failure) if failure.kind == Kind::Absent => Err(failure),
+        answer => Ok(answer.ok()),
     }
 }
 

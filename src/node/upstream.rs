@@ -1,7 +1,6 @@
 //! A node as the chain that a fork follows. State is asked for by block hash (EIP-1898), so no
 //! read can be from the other side of a reorganisation.
 
-use std::sync::PoisonError;
 use std::thread::{self, ScopedJoinHandle};
 
 use alloy_primitives::{Address, B256, U64, U256};
@@ -12,7 +11,7 @@ use super::Recorder;
 use super::record::{Setback, Wanted};
 use crate::error::{Error, Result};
 use crate::mirage::{Detail, Pin, Upstream};
-use crate::recording::json::{Accounts, BlockJson, DiffJson};
+use crate::recording::json::{Accounts, BlockJson, Codes, DiffJson};
 use crate::recording::{Block, Recording, parse};
 use crate::world::{Account, bytecode};
 
@@ -74,10 +73,11 @@ impl Recorder {
 
     /// Asks for all parts of a block at once, and runs none of its transactions.
     fn with_unchecked_traces(&self, number: u64) -> Result<Recording, Setback> {
+        let codes = &Codes::default();
         thread::scope(|scope| {
             let recording = scope.spawn(|| self.with_early_receipts(number));
-            let diff = scope.spawn(|| self.block_trace(number, true));
-            let (pre, diff) = (self.block_trace(number, false), join(diff));
+            let diff = scope.spawn(|| self.block_trace(number, true, codes));
+            let (pre, diff) = (self.block_trace(number, false, codes), join(diff));
             // The traces were asked for by number, so they are this block's only if it still is.
             let hash = scope.spawn(|| self.node.block_hash(number));
             let [pre, diff] = [&pre, &diff]
@@ -87,7 +87,6 @@ impl Recorder {
             let mut recording = join(recording)?;
             let Recording { block, transactions, .. } = &mut recording;
             if !transactions.is_empty() {
-                let codes = &mut self.codes.lock().unwrap_or_else(PoisonError::into_inner);
                 pre.and_then(|pre| Accounts::attach_all(pre, transactions, codes))
                     .and_then(|()| DiffJson::attach_all(diff?, transactions, block, codes))
                     .map_err(Setback::Inconsistent)?;

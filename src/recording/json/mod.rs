@@ -1,6 +1,7 @@
 //! Recordings as JSON: a fixture of one transaction, or a folder of responses for one block.
 
 mod block;
+mod codes;
 mod parse;
 mod trace;
 #[cfg(any(feature = "node", feature = "server"))]
@@ -13,12 +14,13 @@ use alloy_primitives::{Address, B256, Bytes, U64, U128};
 use serde::Deserialize;
 
 pub(crate) use self::block::{BlockJson, Object, ReceiptJson};
+pub(crate) use self::codes::Codes;
 #[cfg(feature = "node")]
 pub(crate) use self::parse::brief;
 pub(crate) use self::parse::{Response, parse};
 #[cfg(feature = "node")]
 pub(crate) use self::trace::Traced;
-pub(crate) use self::trace::{Accounts, Codes, DiffJson};
+pub(crate) use self::trace::{Accounts, DiffJson};
 use super::source::file_name;
 use super::{Block, Recording, Transaction};
 use crate::error::{At, Error, Result, ensure};
@@ -64,7 +66,7 @@ impl Fixture<'_> {
         block.blob_base_fee = self.blob_base_fee.map(|fee| fee.to());
         let mut tx = block::transaction(&self.tx, &block).map_err(within("tx"))?;
         self.receipt.attach(&mut tx, &block).map_err(within("receipt"))?;
-        let codes = &mut Codes::default();
+        let codes = &Codes::default();
         self.prestate.attach(&mut tx, codes).map_err(within("prestate"))?;
         self.diff.attach(&mut tx, &block, codes).map_err(within("diff"))?;
         let mut transactions = vec![tx];
@@ -94,7 +96,7 @@ pub(super) fn read_block_folder(folder: &Path) -> Result<Recording> {
         with_file(folder, "block", |text| BlockJson::new(Response::parse(text)?).whole(chain_id))?;
     with_file(folder, "receipts", |text| recording.attach_receipts(Response::parse(text)?))?;
     let Recording { block, transactions, .. } = &mut recording;
-    let codes = &mut Codes::default();
+    let codes = &Codes::default();
     with_file(folder, "prestate", |text| {
         Accounts::attach_all(Response::parse(text)?, transactions, codes)
     })?;

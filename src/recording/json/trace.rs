@@ -4,20 +4,18 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 
-use alloy_primitives::map::{AddressMap, HashMap};
-use alloy_primitives::{Address, B256, Bytes, KECCAK256_EMPTY, U64, U256, hex};
+use alloy_primitives::map::AddressMap;
+use alloy_primitives::{Address, B256, KECCAK256_EMPTY, U64, U256};
 use revm::bytecode::Bytecode;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use super::Codes;
 use super::parse::{Word, node_error};
 use crate::error::ensure;
 use crate::recording::{Block, Transaction};
-use crate::world::{Account, Field, World, bytecode};
-
-/// Several blocks' worth.
-const MOST_CODE_BYTES: usize = 16 << 20;
+use crate::world::{Account, Field, World};
 
 /// One entry of a block's trace.
 #[derive(Deserialize)]
@@ -47,14 +45,6 @@ struct AccountJson<'a> {
     code: Option<&'a str>,
     code_hash: Option<B256>,
     storage: Option<BTreeMap<Word, Word>>,
-}
-
-/// The codes seen lately. Blocks repeat the same few, which are analysed and hashed only once.
-#[derive(Debug, Default)]
-pub(crate) struct Codes {
-    known: HashMap<Bytes, Bytecode>,
-    size: usize,
-    decoded: Vec<u8>,
 }
 
 impl<T> Traced<T> {
@@ -93,13 +83,13 @@ impl Accounts<'_> {
     pub(crate) fn attach_all(
         traces: Vec<Traced<Self>>,
         transactions: &mut [Transaction],
-        codes: &mut Codes,
+        codes: &Codes,
     ) -> Result<(), String> {
         Traced::each(traces, transactions, |pre, tx| pre.attach(tx, codes))
     }
 
     /// Makes this the state that `tx` read.
-    pub(crate) fn attach(self, tx: &mut Transaction, codes: &mut Codes) -> Result<(), String> {
+    pub(crate) fn attach(self, tx: &mut Transaction, codes: &Codes) -> Result<(), String> {
         tx.pre = World::default();
         for (&address, json) in &self.0 {
             let (account, code) = json
@@ -119,7 +109,7 @@ impl DiffJson<'_> {
         traces: Vec<Traced<Self>>,
         transactions: &mut [Transaction],
         block: &Block,
-        codes: &mut Codes,
+        codes: &Codes,
     ) -> Result<(), String> {
         Traced::each(traces, transactions, |diff, tx| diff.attach(tx, block, codes))
     }
@@ -129,7 +119,7 @@ impl DiffJson<'_> {
         self,
         tx: &mut Transaction,
         block: &Block,
-        codes: &mut Codes,
+        codes: &Codes,
     ) -> Result<(), String> {
         let cleared = cleared_delegations(tx, block.chain_id);
         let Transaction { pre: world, outcome, .. } = tx;
@@ -210,11 +200,7 @@ fn cleared_delegations(tx: &Transaction, chain_id: u64) -> Vec<Address> {
 
 impl AccountJson<'_> {
     /// `base` with the fields that this states, and the code if it has any.
-    fn over(
-        &self,
-        base: Account,
-        codes: &mut Codes,
-    ) -> Result<(Account, Option<Bytecode>), String> {
+    fn over(&self, base: Account, codes: &Codes) -> Result<(Account, Option<Bytecode>), String> {
         let code = self.code.map(|text| codes.get(text)).transpose()?;
         // Some versions of geth give an account without code an all-zero hash.
         let stated = self.code_hash.map(|hash| if hash.is_zero() { KECCAK256_EMPTY } else { hash });
@@ -232,26 +218,6 @@ impl AccountJson<'_> {
 
     fn slots(&self) -> impl Iterator<Item = (U256, U256)> {
         self.storage.iter().flatten().map(|(slot, value)| (slot.0, value.0))
-    }
-}
-
-impl Codes {
-    fn get(&mut self, text: &str) -> Result<Bytecode, String> {
-        let digits =
-            text.len() - if text.starts_with("0x") || text.starts_with("0X") { 2 } else { 0 };
-        self.decoded.resize(digits / 2, 0);
-        hex::decode_to_slice(text, &mut self.decoded)
-            .map_err(|cause| format!("code: is not hex: {cause}"))?;
-        if let Some(code) = self.known.get(&self.decoded[..]) {
-            return Ok(code.clone());
-        }
-        if self.size > MOST_CODE_BYTES {
-            (self.known, self.size) = Default::default();
-        }
-        let code = bytecode(Bytes::copy_from_slice(&self.decoded));
-        self.size += code.len();
-        self.known.insert(code.original_bytes(), code.clone());
-        Ok(code)
     }
 }
 
