@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # One real transaction with a warm cache, by shadowtest and by `cast run`, from process start.
 #   cargo run --bin with-tools -- benches/replay-vs-cast.sh RECORDINGS
-# RECORDINGS is a folder of mainnet recordings. Needs curl. Settings:
+# RECORDINGS is a folder of mainnet recordings. Needs curl and hyperfine. Settings:
 #   BLOCK       a block that is recorded along with its parent, whose header cast asks for
 #   RUNS        how many runs each best time is taken from
 #
@@ -20,17 +20,14 @@ mapfile -t trials < <("$shadowtest" test --list "replay::$block::" --fixtures "$
 serve
 
 # best PATTERN COMMAND... is the least microseconds of the runs after a first, which fills the cache.
-# Each must print PATTERN.
+# The first and the last must print PATTERN.
 best() {
-    local pattern=$1 run start took
+    local pattern=$1
     shift
-    for ((run = 0; run <= runs; run++)); do
-        start=${EPOCHREALTIME/[.,]/}
-        "$@" > printed 2>&1 || fail "$(tail printed)"
-        took=$((${EPOCHREALTIME/[.,]/} - start))
-        grep -qE "$pattern" printed || fail "expected $pattern, after: $(tail printed)"
-        ((run == 0)) || echo "$took"
-    done | sort -n | sed -n 1p
+    "$@" > first 2>&1 || fail "$(tail first)"
+    hyperfine --shell none --runs "$runs" --output ./printed --export-csv times "${*@Q}" > timed 2>&1 || fail "$(< timed)"
+    [ "$(grep -lE "$pattern" first printed | wc -l)" = 2 ] || fail "expected $pattern, after: $(tail printed)"
+    awk -F, 'END { printf "%d\n", $(NF - 1) * 1e6 }' times
 }
 
 # answer METHOD PARAMS is the least microseconds that the node takes to answer.

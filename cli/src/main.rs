@@ -118,6 +118,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    shadowtest::size_hash_cache();
     // Printing panics once `head` has seen enough, which is no fault to report.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| match panic.payload_as_str() {

@@ -41,6 +41,7 @@ impl Harness {
     /// For the crate that cargo is testing: its manifest, and the `SHADOWTEST_` variables.
     #[expect(clippy::new_without_default, reason = "it reads the environment")]
     pub fn new() -> Self {
+        shadowtest::size_hash_cache();
         let home = std::env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from).unwrap_or_default();
         let root =
             home.ancestors().find(|folder| folder.join("Cargo.lock").exists()).unwrap_or(&home);

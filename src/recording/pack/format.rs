@@ -10,7 +10,8 @@ use crate::recording::RollupReceipt;
 use crate::world::Field;
 
 pub(super) const MAGIC: &[u8; 8] = b"SHADOWPK";
-/// Version 1 has the same records, but its catalogs leave out EIP-7702 targets that a trace lacks.
+/// Version 1 has the same records, but its catalogs leave out EIP-7702 targets that a trace lacks,
+/// and its chunks make no use of their prefix.
 pub(crate) const VERSION: u32 = 2;
 
 /// The magic, then little-endian: the version, the length of the index, and its checksum.
@@ -24,7 +25,7 @@ pub(super) struct Index {
     /// The length of all sections together, which follow the index.
     pub(super) length: u64,
     pub(super) entries: Vec<Entry>,
-    /// Codes, a few to a section.
+    /// Codes, a few to a section. The first, unpacked, is the zstd prefix of the others.
     pub(super) chunks: Vec<Section>,
 }
 

@@ -13,6 +13,7 @@ use alloy_rlp::Decodable;
 use quick_cache::sync::Cache;
 use revm::bytecode::Bytecode;
 use xxhash_rust::xxh3::xxh3_64;
+use zstd::zstd_safe::{DCtx, get_error_name};
 
 use super::format::{
     ACCOUNT_FIELDS, Body, Catalog, CodePlace, Entry, Index, MAGIC, MAX_SECTION_BYTES,
@@ -47,7 +48,7 @@ type SectionKey = (u64, u64);
 
 // Trials run in block order, so a few recent sections are enough, however many there are.
 static BODIES: LazyLock<Cache<SectionKey, Arc<Unpacked>>> = LazyLock::new(|| Cache::new(30));
-static CHUNKS: LazyLock<Cache<SectionKey, Bytes>> = LazyLock::new(|| Cache::new(60));
+static CHUNKS: LazyLock<Cache<SectionKey, Bytes>> = LazyLock::new(|| Cache::new(200));
 static CODES: LazyLock<Cache<B256, Bytecode, ByLength>> =
     LazyLock::new(|| Cache::with_weighter(1 << 10, 192 << 20, ByLength));
 
@@ -110,7 +111,7 @@ impl Pack {
     }
 
     pub(crate) fn catalog(&self, entry: usize) -> Result<Catalog> {
-        let catalog: Catalog = self.decode(&self.unpack(self.entries()[entry].catalog)?)?;
+        let catalog: Catalog = self.decode(&self.unpack(self.entries()[entry].catalog, &[])?)?;
         let sound = catalog.is_sound(self.index.chunks.len());
         if sound { Ok(catalog) } else { Err(self.corrupted("a catalog points nowhere")) }
     }
@@ -196,7 +197,7 @@ impl Pack {
     fn body(&self, entry: usize) -> Result<Arc<Unpacked>> {
         let section = self.entries()[entry].body;
         let unpack = || {
-            let body: Body = self.decode(&self.unpack(section)?)?;
+            let body: Body = self.decode(&self.unpack(section, &[])?)?;
             let block = Block {
                 chain_id: body.chain_id,
                 hash: body.hash,
@@ -214,17 +215,26 @@ impl Pack {
     fn code(&self, place: &CodePlace) -> Result<Bytecode> {
         let nowhere = || self.corrupted("a code lies outside its chunk");
         let section = *self.index.chunks.get(place.chunk).ok_or_else(nowhere)?;
+        let code = CODES.get_or_insert_with(&place.hash, || {
+            let (chunk, start) = (self.chunk(place.chunk)?, place.offset as usize);
+            let code = chunk.get(start..start + place.length as usize).ok_or_else(nowhere)?;
+            Ok::<_, Error>(bytecode(Bytes::copy_from_slice(code)))
+        })?;
         // Another pack may already have supplied this code, and damage must show all the same.
         if !self.checked_chunks[place.chunk].load(Ordering::Relaxed) {
             self.read(section)?;
             self.checked_chunks[place.chunk].store(true, Ordering::Relaxed);
         }
-        CODES.get_or_insert_with(&place.hash, || {
-            let unpack = || self.unpack(section).map(Bytes::from);
-            let chunk = CHUNKS.get_or_insert_with(&(self.checksum, section.offset), unpack)?;
-            let start = place.offset as usize;
-            let code = chunk.get(start..start + place.length as usize).ok_or_else(nowhere)?;
-            Ok(bytecode(Bytes::copy_from_slice(code)))
+        Ok(code)
+    }
+
+    fn chunk(&self, at: usize) -> Result<Bytes> {
+        let section = self.index.chunks[at];
+        let prefix = if at > 0 { self.chunk(0)? } else { Bytes::new() };
+        CHUNKS.get_or_insert_with(&(self.checksum, section.offset), || {
+            let chunk = self.unpack(section, &prefix)?;
+            self.checked_chunks[at].store(true, Ordering::Relaxed);
+            Ok(chunk.into())
         })
     }
 
@@ -240,13 +250,15 @@ impl Pack {
         if sound { Ok(bytes) } else { Err(self.corrupted("the checksum of a section is wrong")) }
     }
 
-    fn unpack(&self, section: Section) -> Result<Vec<u8>> {
+    fn unpack(&self, section: Section, prefix: &[u8]) -> Result<Vec<u8>> {
         if section.unpacked > MAX_SECTION_BYTES {
             let limit = MAX_SECTION_BYTES >> 20;
             return Err(self.corrupted(format!("a section is over the limit of {limit} MiB")));
         }
-        zstd::bulk::decompress(&self.read(section)?, section.unpacked as usize)
-            .map_err(|cause| self.corrupted(cause))
+        let (packed, mut context) = (self.read(section)?, DCtx::create());
+        let mut bytes = Vec::with_capacity(section.unpacked as usize);
+        let done = context.ref_prefix(prefix).and_then(|_| context.decompress(&mut bytes, &packed));
+        done.map(|_| bytes).map_err(|code| self.corrupted(get_error_name(code)))
     }
 
     fn decode<T: Decodable>(&self, bytes: &[u8]) -> Result<T> {

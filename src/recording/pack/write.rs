@@ -10,6 +10,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use revm::bytecode::Bytecode;
 use xxhash_rust::xxh3::xxh3_64;
+use zstd::zstd_safe::{CCtx, CParameter, ErrorCode, compress_bound, get_error_name};
 
 use super::format::{
     ACCOUNT_FIELDS, BlockHash, Body, Catalog, CodePlace, Contract, Entry, Index, Listed, MAGIC,
@@ -21,7 +22,9 @@ use crate::recording::{Recording, Transaction, UNKNOWN_CODE};
 use crate::world::{Field, Key};
 
 /// Larger chunks of code compress better, and slow down a trial that needs one code of each.
-const CHUNK_BYTES: usize = 320 << 10;
+const CHUNK_BYTES: usize = 32 << 10;
+/// The others are compressed against the first, which makes up for their size.
+const FIRST_CHUNK_BYTES: usize = 96 << 10;
 
 /// Gathers recordings into one pack.
 #[derive(Debug)]
@@ -103,11 +106,15 @@ impl PackWriter {
     pub fn write(self, path: &Path) -> Result<u64> {
         let (mut entries, sections): (Vec<_>, Vec<_>) = self.entries.into_iter().unzip();
         let unpacked: Vec<_> = sections.into_iter().flatten().chain(self.chunks).collect();
-        let compress = |bytes: &Vec<u8>| zstd::bulk::compress(bytes, self.level).io_at(path);
+        let first_chunk = 2 * entries.len();
+        let compress = |(at, bytes): (usize, &Vec<u8>)| {
+            let prefix = if at > first_chunk { &unpacked[first_chunk][..] } else { &[] };
+            compress(bytes, prefix, self.level).map_err(get_error_name).invalid_at(path)
+        };
         // The cache is filled from a thread pool, under locks that stolen work would wait for.
         let packed: Vec<_> = match rayon::current_thread_index() {
-            Some(_) => unpacked.iter().map(compress).collect::<Result<_>>()?,
-            None => unpacked.par_iter().map(compress).collect::<Result<_>>()?,
+            Some(_) => unpacked.iter().enumerate().map(compress).collect::<Result<_>>()?,
+            None => unpacked.par_iter().enumerate().map(compress).collect::<Result<_>>()?,
         };
 
         let mut length = 0;
@@ -121,7 +128,7 @@ impl PackWriter {
             });
             length += packed.len() as u64;
         }
-        let chunks = sections.split_off(2 * entries.len());
+        let chunks = sections.split_off(first_chunk);
         for (entry, (catalog, body)) in entries.iter_mut().zip(sections.into_iter().tuples()) {
             (entry.catalog, entry.body) = (catalog, body);
         }
@@ -183,7 +190,8 @@ impl PackWriter {
             return CodePlace { hash, chunk: 0, offset: 0, length: 0 };
         };
         *self.places.entry(hash).or_insert_with(|| {
-            if self.chunks.last().is_none_or(|chunk| chunk.len() + code.len() > CHUNK_BYTES) {
+            let most = if self.chunks.len() == 1 { FIRST_CHUNK_BYTES } else { CHUNK_BYTES };
+            if self.chunks.last().is_none_or(|chunk| chunk.len() + code.len() > most) {
                 self.chunks.push(Vec::new());
             }
             let chunk = self.chunks.len() - 1;
@@ -208,6 +216,16 @@ impl Cataloguer {
             self.catalog.contracts.len() - 1
         })
     }
+}
+
+fn compress(bytes: &[u8], prefix: &[u8], level: i32) -> Result<Vec<u8>, ErrorCode> {
+    let (mut context, mut packed) =
+        (CCtx::create(), Vec::with_capacity(compress_bound(bytes.len())));
+    context.set_parameter(CParameter::CompressionLevel(level))?;
+    context.ref_prefix(prefix)?;
+    context.compress2(&mut packed, bytes)?;
+    packed.shrink_to_fit();
+    Ok(packed)
 }
 
 fn by_address(sorted: impl Iterator<Item = (Key, U256)>) -> Vec<Words> {
