@@ -55,7 +55,7 @@ impl Arrival {
                     traced.then(|| audit(&mut real, &tx, &env, &block, parent)).flatten();
                 Audited { real, tx, accounts }
             };
-            let transactions = transactions.into_par_iter().map(audit).collect();
+            let transactions = transactions.into_par_iter().with_max_len(1).map(audit).collect();
             let is_head = block.header.number >= head;
             Ok(Self { block, env, transactions, new_start: None, base_fee: None, is_head })
         };

@@ -3,7 +3,6 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::io::Read;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
@@ -13,14 +12,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
-use reqwest::blocking::Client;
-use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{StatusCode, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::http::{Answer, Http};
 #[cfg(feature = "mirage-node")]
 use super::socket::Socket;
 use crate::error::{Error, Result};
@@ -43,9 +41,6 @@ const QUICK: &[&str] = &[
     "eth_getStorageAt",
     "eth_getTransactionCount",
 ];
-
-/// Few answers are longer, once the codes have been lifted out of a trace.
-const MOST_RESERVED_BYTES: u64 = 1 << 20;
 
 const NULL: &str = "the node does not have it";
 
@@ -92,7 +87,6 @@ const UNSUPPORTED: &[&str] = &[
 /// An Ethereum node.
 pub struct Node {
     url: Url,
-    client: OnceLock<Result<Client, String>>,
     /// The connections to a `ws` or `wss` URL that are not in use.
     #[cfg(feature = "mirage-node")]
     sockets: Mutex<Vec<Socket>>,
@@ -150,7 +144,6 @@ impl Node {
         }
         Ok(Self {
             url,
-            client: OnceLock::new(),
             #[cfg(feature = "mirage-node")]
             sockets: Mutex::default(),
             chain_id: OnceLock::new(),
@@ -324,40 +317,15 @@ impl Node {
                 self.send_on_socket(body, timeout).map_err(|error| passing(&*error))?,
             );
         }
-        let client = self
-            .client
-            .get_or_init(connect)
-            .as_ref()
-            .map_err(|cause| Failure::new(Kind::Refused, cause.clone()))?;
-        let request = client
-            .post(self.url.clone())
-            .header(CONTENT_TYPE, "application/json")
-            .timeout(timeout)
-            .body(body.to_owned());
-        let response = request.send().map_err(|error| passing(&error.without_url()))?;
-        let status = response.status();
-        let wait =
-            response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse().ok());
-        // Fresh memory costs more than parsing does, so the answer is neither grown nor copied.
-        let room = response.content_length().unwrap_or(0).min(MOST_RESERVED_BYTES);
-        let mut bytes = Vec::with_capacity(room as usize);
-        let mut response = response.take(MAX_RECORDING_BYTES + 1);
-        let read = match codes {
-            Some(codes) => codes.lift(&mut response, &mut bytes),
-            None => response.read_to_end(&mut bytes).map(drop),
-        };
-        read.map_err(|error| passing(&error))?;
-        if response.limit() == 0 {
-            let limit = MAX_RECORDING_BYTES >> 20;
-            return Err(Failure::new(
-                Kind::Refused,
-                format!("the answer is over the limit of {limit} MiB"),
-            ));
-        }
+        let refused = |cause| Failure::new(Kind::Refused, cause);
+        let answer = Http::shared().map_err(refused)?.post(&self.url, body, timeout, codes);
+        let Answer { status, retry_after, body } = answer.map_err(|error| passing(&error))?;
+        let limit = MAX_RECORDING_BYTES >> 20;
+        let bytes =
+            body.ok_or_else(|| refused(format!("the answer is over the limit of {limit} MiB")))?;
         let text =
             String::from_utf8(bytes).unwrap_or_else(|bad| files::text(bad.as_bytes()).into());
-        interpret(status, text)
-            .map_err(|failure| Failure { wait: Duration::from_secs(wait.unwrap_or(0)), ..failure })
+        interpret(status, text).map_err(|failure| Failure { wait: retry_after, ..failure })
     }
 }
 
@@ -386,25 +354,12 @@ impl Node {
     }
 
     fn socket(&self) -> super::socket::Attempt<Socket> {
-        choose_tls();
         Socket::connect(&self.url, self.credentials())
     }
 }
 
 fn decoded(part: &str) -> String {
     percent_decode_str(part).decode_utf8_lossy().into_owned()
-}
-
-fn choose_tls() {
-    // An error means that the program has chosen a provider already.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, and builds far faster")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
-fn connect() -> Result<Client, String> {
-    choose_tls();
-    let client = Client::builder().connect_timeout(SHORT_TIMEOUT).referer(false);
-    client.build().map_err(|cause| format!("cannot set up HTTP: {cause}"))
 }
 
 fn interpret(status: StatusCode, mut body: String) -> Result<String, Failure> {

@@ -3,6 +3,7 @@
 mod archive;
 mod client;
 mod fetch;
+mod http;
 mod record;
 #[cfg(feature = "mirage-node")]
 mod socket;

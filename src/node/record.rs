@@ -20,7 +20,7 @@ use crate::abi::Abi;
 use crate::error::{Error, Result};
 use crate::exec::execute;
 use crate::outcome::{Difference, Outcome};
-use crate::recording::json::{Accounts, BlockJson, Codes, DiffJson, ReceiptJson, Traced};
+use crate::recording::json::{BlockJson, Codes, ReceiptJson};
 use crate::recording::{Block, Case, Recording, Transaction, parse};
 use crate::replay::Mismatch;
 use crate::report;
@@ -238,15 +238,11 @@ impl Recorder {
                 *text = self.block_trace(draft.block.header.number, diff, &draft.codes)?;
             }
         }
-        let [pres, diffs] = texts.each_ref().map(|text| {
-            parse::<Vec<&RawValue>>(text.as_deref().unwrap_or("[]")).unwrap_or_default()
-        });
+        let [pres, diffs] = texts.each_ref().map(|text| entries(text.as_deref()));
 
         for (at, tx) in transactions.iter_mut().enumerate() {
             let in_bulk = pres.get(at).zip(diffs.get(at)).is_some_and(|(pre, diff)| {
-                let traces = parse::<Traced<_>>(pre.get())
-                    .and_then(|pre| Ok((pre.of(tx)?, parse::<Traced<_>>(diff.get())?.of(tx)?)));
-                traces.and_then(|(pre, diff)| draft.attach(tx, pre, diff)).is_ok()
+                tx.attach_entries(pre, diff, &draft.block, &draft.codes).is_ok()
             });
             if !(in_bulk && draft.verify(tx)?.is_none()) {
                 self.complete_alone(draft, tx).map_err(|error| {
@@ -306,22 +302,13 @@ impl Recorder {
 }
 
 impl Draft<'_> {
-    fn attach(
-        &mut self,
-        tx: &mut Transaction,
-        pre: Accounts<'_>,
-        diff: DiffJson<'_>,
-    ) -> Result<(), String> {
-        pre.attach(tx, &self.codes).map_err(|cause| format!("prestate.{cause}"))?;
-        diff.attach(tx, &self.block, &self.codes).map_err(|cause| format!("diff.{cause}"))
-    }
-
     /// The inner error is a trace that makes no sense.
     fn trace_alone(&mut self, tx: &mut Transaction) -> Result<Result<(), String>, Failure> {
         let trace =
             |diff| self.node.ask_text("debug_traceTransaction", json!([tx.hash, tracer(diff)]));
         let (pre, diff) = (trace(false)?, trace(true)?);
-        Ok(parse(&pre).and_then(|pre| self.attach(tx, pre, parse(&diff)?)))
+        Ok(parse(&pre)
+            .and_then(|pre| tx.attach_traces(pre, parse(&diff)?, &self.block, &self.codes)))
     }
 
     fn suffices_alone(&mut self, tx: &mut Transaction) -> bool {
@@ -418,6 +405,11 @@ fn if_offered(answer: Result<String, Failure>) -> Result<Option<String>, Failure
         Err(failure) if failure.kind == Kind::Absent => Err(failure),
         answer => Ok(answer.ok()),
     }
+}
+
+/// The entries of a block's trace, or none if it is not a list.
+pub(super) fn entries(trace: Option<&str>) -> Vec<&RawValue> {
+    trace.and_then(|text| parse(text).ok()).unwrap_or_default()
 }
 
 fn tracer(diff: bool) -> Value {

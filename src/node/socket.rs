@@ -13,6 +13,7 @@ use tungstenite::stream::MaybeTlsStream;
 use tungstenite::{Message, WebSocket};
 
 use super::client::{SHORT_TIMEOUT, TIMEOUT};
+use super::http::choose_tls;
 use crate::files::MAX_RECORDING_BYTES;
 
 pub(super) type Attempt<T> = Result<T, Box<dyn std::error::Error>>;
@@ -26,6 +27,7 @@ pub(super) struct Socket {
 
 impl Socket {
     pub(super) fn connect(url: &Url, credentials: Option<String>) -> Attempt<Self> {
+        choose_tls();
         let addresses = url.socket_addrs(|| None)?;
         let tried = addresses.iter().map(|it| TcpStream::connect_timeout(it, SHORT_TIMEOUT));
         let stream = tried.find_or_last(Result::is_ok).ok_or("the host has no address")??;

@@ -4,15 +4,16 @@
 use std::thread::{self, ScopedJoinHandle};
 
 use alloy_primitives::{Address, B256, U64, U256};
+use rayon::prelude::*;
 use revm::bytecode::Bytecode;
 use serde_json::json;
 
 use super::Recorder;
-use super::record::{Setback, Wanted};
+use super::record::{Setback, Wanted, entries};
 use crate::error::{Error, Result};
 use crate::mirage::{Detail, Pin, Upstream};
-use crate::recording::json::{Accounts, BlockJson, Codes, DiffJson};
-use crate::recording::{Block, Recording, parse};
+use crate::recording::json::{BlockJson, Codes};
+use crate::recording::{Block, Recording};
 use crate::world::{Account, bytecode};
 
 impl Upstream for Recorder {
@@ -80,17 +81,18 @@ impl Recorder {
             let (pre, diff) = (self.block_trace(number, false, codes), join(diff));
             // The traces were asked for by number, so they are this block's only if it still is.
             let hash = scope.spawn(|| self.node.block_hash(number));
-            let [pre, diff] = [&pre, &diff]
-                .map(|text| text.as_ref().ok().and_then(Option::as_deref).unwrap_or_default());
-            let (pre, diff) = rayon::join(|| parse(pre), || parse(diff));
+            let [pre, diff] = [&pre, &diff].map(|text| text.as_ref().ok()?.as_deref());
+            let (pres, diffs) = rayon::join(|| entries(pre), || entries(diff));
 
             let mut recording = join(recording)?;
             let Recording { block, transactions, .. } = &mut recording;
-            if !transactions.is_empty() {
-                pre.and_then(|pre| Accounts::attach_all(pre, transactions, codes))
-                    .and_then(|()| DiffJson::attach_all(diff?, transactions, block, codes))
-                    .map_err(Setback::Inconsistent)?;
+            if [pres.len(), diffs.len()] != [transactions.len(); 2] {
+                return Err(Setback::Inconsistent(String::new()));
             }
+            (transactions, pres, diffs)
+                .into_par_iter()
+                .try_for_each(|(tx, pre, diff)| tx.attach_entries(pre, diff, block, codes))
+                .map_err(Setback::Inconsistent)?;
             if join(hash)? == block.hash {
                 Ok(recording)
             } else {

@@ -1,8 +1,6 @@
 //! The codes in traces. They are most of the text, and mostly the same few again.
 
-#[cfg(feature = "node")]
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use alloy_primitives::{Bytes, hex};
 use quick_cache::sync::Cache;
@@ -16,31 +14,46 @@ static RECENT: LazyLock<Cache<u64, Bytecode, ByLength>> =
     LazyLock::new(|| Cache::with_weighter(1 << 12, 32 << 20, ByLength));
 
 /// The codes that have been lifted out of some traces, where `#` and a position stands for each.
-#[derive(Debug, Default)]
-pub(crate) struct Codes(Mutex<Vec<Bytecode>>);
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Codes(Arc<Mutex<Vec<Bytecode>>>);
 
-impl Codes {
-    /// Reads JSON and leaves its codes here, so that it is never whole in memory. A code that is
-    /// written in another way stays in the text.
-    #[cfg(feature = "node")]
-    pub(crate) fn lift(&self, json: impl Read, text: &mut Vec<u8>) -> io::Result<()> {
-        let mut json = BufReader::with_capacity(64 << 10, json);
-        while json.read_until(b'"', text)? > 0 {
-            if !text.ends_with(br#""code":""#) {
-                continue;
-            }
-            let start = text.len();
-            json.read_until(b'"', text)?;
-            if let Some(Ok(code)) = text[start..].strip_suffix(b"\"").map(decode) {
-                let mut lifted = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-                text.truncate(start);
-                write!(text, "#{}\"", lifted.len())?;
-                lifted.push(code);
-            }
-        }
-        Ok(())
+/// Takes the codes out of JSON as it arrives, so that it is never whole in memory. A code that is
+/// written in another way stays in the text.
+#[cfg(feature = "node")]
+pub(crate) struct Lifting {
+    codes: Codes,
+    /// Where the text goes on after its last quotation mark.
+    open: usize,
+}
+
+#[cfg(feature = "node")]
+impl Lifting {
+    pub(crate) fn new(codes: Codes) -> Self {
+        Self { codes, open: 0 }
     }
 
+    /// `text` is what the earlier chunks have left.
+    pub(crate) fn append(&mut self, mut chunk: &[u8], text: &mut Vec<u8>) {
+        while let Some(quote) = memchr::memchr(b'"', chunk) {
+            text.extend_from_slice(&chunk[..quote]);
+            chunk = &chunk[quote + 1..];
+            let (before, string) = text.split_at(self.open);
+            if before.ends_with(br#""code":""#)
+                && let Ok(code) = decode(string)
+            {
+                let mut lifted = self.codes.0.lock().unwrap_or_else(PoisonError::into_inner);
+                text.truncate(self.open);
+                text.extend(format!("#{}", lifted.len()).bytes());
+                lifted.push(code);
+            }
+            text.push(b'"');
+            self.open = text.len();
+        }
+        text.extend_from_slice(chunk);
+    }
+}
+
+impl Codes {
     pub(super) fn get(&self, text: &str) -> Result<Bytecode, String> {
         let lifted = text.strip_prefix('#').and_then(|position| {
             let lifted = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -86,12 +99,12 @@ mod tests {
         #[test]
         fn lifting_changes_nothing_but_codes(
             texts in prop::collection::vec(r##"(0x([0-9a-fA-F]{2}){0,9}|"code":"|code|["\\:0x]){0,3}"##, 0..6),
-            cut in any::<prop::sample::Index>(),
+            chunk in 1..80_usize,
         ) {
             let entries: Vec<_> = texts.iter().map(|text| json!({ "code": text, "note": text })).collect();
             let (whole, codes, mut text) = (serde_json::to_vec(&entries)?, Codes::default(), Vec::new());
-            let (first, rest) = whole.split_at(cut.index(whole.len()));
-            codes.lift(first.chain(rest), &mut text)?;
+            let mut lifting = Lifting::new(codes.clone());
+            whole.chunks(chunk).for_each(|chunk| lifting.append(chunk, &mut text));
             let lifted: Vec<Value> = serde_json::from_slice(&text)?;
             prop_assert_eq!(lifted.len(), texts.len());
             for (entry, text) in lifted.iter().zip(&texts) {

@@ -16,11 +16,11 @@ use serde::Deserialize;
 pub(crate) use self::block::{BlockJson, Object, ReceiptJson};
 pub(crate) use self::codes::Codes;
 #[cfg(feature = "node")]
+pub(crate) use self::codes::Lifting;
+#[cfg(feature = "node")]
 pub(crate) use self::parse::brief;
 pub(crate) use self::parse::{Response, parse};
-#[cfg(feature = "node")]
-pub(crate) use self::trace::Traced;
-pub(crate) use self::trace::{Accounts, DiffJson};
+use self::trace::{Accounts, DiffJson};
 use super::source::file_name;
 use super::{Block, Recording, Transaction};
 use crate::error::{At, Error, Result, ensure};
@@ -66,9 +66,7 @@ impl Fixture<'_> {
         block.blob_base_fee = self.blob_base_fee.map(|fee| fee.to());
         let mut tx = block::transaction(&self.tx, &block).map_err(within("tx"))?;
         self.receipt.attach(&mut tx, &block).map_err(within("receipt"))?;
-        let codes = &Codes::default();
-        self.prestate.attach(&mut tx, codes).map_err(within("prestate"))?;
-        self.diff.attach(&mut tx, &block, codes).map_err(within("diff"))?;
+        tx.attach_traces(self.prestate, self.diff, &block, &Codes::default())?;
         let mut transactions = vec![tx];
         let extras = Extras { delegates: self.delegates, block_hashes: self.block_hashes };
         extras.attach(&mut block, &mut transactions)?;

@@ -20,7 +20,7 @@ use crate::world::{Account, Field, World};
 /// One entry of a block's trace.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a transaction's trace")]
-pub(crate) struct Traced<T> {
+pub(super) struct Traced<T> {
     tx_hash: Option<B256>,
     result: Option<T>,
     error: Option<Value>,
@@ -64,7 +64,7 @@ impl<T> Traced<T> {
         Ok(())
     }
 
-    pub(crate) fn of(self, tx: &Transaction) -> Result<T, String> {
+    fn of(self, tx: &Transaction) -> Result<T, String> {
         let hash = self.tx_hash.unwrap_or(tx.hash);
         ensure!(
             hash == tx.hash,
@@ -78,9 +78,37 @@ impl<T> Traced<T> {
     }
 }
 
+impl Transaction {
+    /// Gives it what it read and wrote.
+    pub(crate) fn attach_traces(
+        &mut self,
+        pre: Accounts<'_>,
+        diff: DiffJson<'_>,
+        block: &Block,
+        codes: &Codes,
+    ) -> Result<(), String> {
+        pre.attach(self, codes).map_err(|cause| format!("prestate.{cause}"))?;
+        diff.attach(self, block, codes).map_err(|cause| format!("diff.{cause}"))
+    }
+
+    /// The same from its entries in the two traces of its block.
+    #[cfg(feature = "node")]
+    pub(crate) fn attach_entries(
+        &mut self,
+        pre: &serde_json::value::RawValue,
+        diff: &serde_json::value::RawValue,
+        block: &Block,
+        codes: &Codes,
+    ) -> Result<(), String> {
+        let pre = super::parse::<Traced<_>>(pre.get())?.of(self)?;
+        let diff = super::parse::<Traced<_>>(diff.get())?.of(self)?;
+        self.attach_traces(pre, diff, block, codes)
+    }
+}
+
 impl Accounts<'_> {
     /// Gives each of a block's transactions the state that it read.
-    pub(crate) fn attach_all(
+    pub(super) fn attach_all(
         traces: Vec<Traced<Self>>,
         transactions: &mut [Transaction],
         codes: &Codes,
@@ -89,7 +117,7 @@ impl Accounts<'_> {
     }
 
     /// Makes this the state that `tx` read.
-    pub(crate) fn attach(self, tx: &mut Transaction, codes: &Codes) -> Result<(), String> {
+    fn attach(self, tx: &mut Transaction, codes: &Codes) -> Result<(), String> {
         tx.pre = World::default();
         for (&address, json) in &self.0 {
             let (account, code) = json
@@ -105,7 +133,7 @@ impl Accounts<'_> {
 
 impl DiffJson<'_> {
     /// Gives each of a block's transactions what it wrote.
-    pub(crate) fn attach_all(
+    pub(super) fn attach_all(
         traces: Vec<Traced<Self>>,
         transactions: &mut [Transaction],
         block: &Block,
@@ -115,12 +143,7 @@ impl DiffJson<'_> {
     }
 
     /// Makes this what `tx` wrote. Its pre-state must be there already.
-    pub(crate) fn attach(
-        self,
-        tx: &mut Transaction,
-        block: &Block,
-        codes: &Codes,
-    ) -> Result<(), String> {
+    fn attach(self, tx: &mut Transaction, block: &Block, codes: &Codes) -> Result<(), String> {
         let cleared = cleared_delegations(tx, block.chain_id);
         let Transaction { pre: world, outcome, .. } = tx;
         (outcome.writes, outcome.codes) = Default::default();
