@@ -409,7 +409,7 @@ fn if_offered(answer: Result<String, Failure>) -> Result<Option<String>, Failure
 
 /// The entries of a block's trace, or none if it is not a list.
 pub(super) fn entries(trace: Option<&str>) -> Vec<&RawValue> {
-    trace.and_then(|text| parse(text).ok()).unwrap_or_default()
+    trace.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
 fn tracer(diff: bool) -> Value {

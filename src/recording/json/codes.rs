@@ -35,19 +35,21 @@ impl Lifting {
     /// `text` is what the earlier chunks have left.
     pub(crate) fn append(&mut self, mut chunk: &[u8], text: &mut Vec<u8>) {
         while let Some(quote) = memchr::memchr(b'"', chunk) {
-            text.extend_from_slice(&chunk[..quote]);
-            chunk = &chunk[quote + 1..];
-            let (before, string) = text.split_at(self.open);
-            if before.ends_with(br#""code":""#)
-                && let Ok(code) = decode(string)
-            {
+            let (before, begun) = text.split_at(self.open);
+            let code = before.ends_with(br#""code":""#).then(|| match begun {
+                [] => decode(&chunk[..quote]),
+                _ => decode(&[begun, &chunk[..quote]].concat()),
+            });
+            if let Some(Ok(code)) = code {
                 let mut lifted = self.codes.0.lock().unwrap_or_else(PoisonError::into_inner);
                 text.truncate(self.open);
                 text.extend(format!("#{}", lifted.len()).bytes());
                 lifted.push(code);
+            } else {
+                text.extend_from_slice(&chunk[..quote]);
             }
             text.push(b'"');
-            self.open = text.len();
+            (self.open, chunk) = (text.len(), &chunk[quote + 1..]);
         }
         text.extend_from_slice(chunk);
     }
