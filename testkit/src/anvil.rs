@@ -3,12 +3,16 @@
 use std::fmt::Display;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
+use std::sync::RwLock;
 
 use alloy_primitives::{Address, B256, Bytes, U64, U256};
 use serde_json::{Value, json};
 use shadowtest::node::Node;
 
 use crate::tools;
+
+/// anvil can deadlock if it mines while it traces, so a proxy's traces wait for [`Anvil::rpc`].
+pub(crate) static CHANGING: RwLock<()> = RwLock::new(());
 
 /// A running anvil, which stops when it is dropped.
 #[derive(Debug)]
@@ -51,7 +55,10 @@ impl Anvil {
     /// Calls a method. Those that answer with null give null.
     pub fn rpc(&self, method: &str, params: Value) -> Value {
         let request = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
-        let mut response = crate::proxy::post(&self.url, &request);
+        let mut response = {
+            let _alone = CHANGING.write();
+            crate::proxy::post(&self.url, &request)
+        };
         assert!(response["error"].is_null(), "{method}: {}", response["error"]);
         response["result"].take()
     }

@@ -3,8 +3,11 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde_json::{Value, json};
+
+use crate::anvil::CHANGING;
 
 /// A running proxy. It lasts as long as the process.
 #[derive(Debug)]
@@ -82,6 +85,7 @@ impl Request {
     }
 
     fn response_from(&self, url: &str) -> Value {
+        let _unchanged = self.method.starts_with("debug_").then(|| CHANGING.read());
         post(
             url,
             &json!({ "jsonrpc": "2.0", "id": 1, "method": self.method, "params": self.params }),
@@ -141,6 +145,7 @@ pub fn post(url: &str, body: &Value) -> Value {
         "POST /{path} HTTP/1.1\r\nhost: {host}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n",
         body.len()
     );
+    stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
     stream.write_all((head + &body).as_bytes()).unwrap();
     read_message(&stream).expect("a JSON answer").1
 }
