@@ -11,6 +11,7 @@ mod fetch;
 mod fork;
 mod fuzz;
 mod harness;
+mod http;
 mod init;
 mod inspect;
 mod installed;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use alloy_primitives::{Address, U256};
 use serde_json::json;
-use shadowtest::mirage::{Follower, Mode, Poller, Progress, Settings};
+use shadowtest::mirage::{Detail, Follower, Mode, Poller, Progress, Settings};
 use shadowtest::node::{Node, Recorder};
 use shadowtest::{Field, State};
 use shadowtest_testkit::example::Example;
@@ -16,6 +16,7 @@ use shadowtest_testkit::{Anvil, Proxy, Reply, calldata};
 
 use super::{ETHER, TRADER, catch_up, deposit, in_mode, on_node, receipts, word};
 use crate::common::VAULT;
+use crate::fetch::edited;
 
 #[test]
 fn local_deposits_last_through_traffic_and_a_reorganisation() {
@@ -189,4 +190,20 @@ fn an_authority_that_a_tracer_leaves_out_is_not_taken_for_empty() {
     anvil.mine();
     assert_eq!(catch_up(&mut fork)[0].real.len(), 1);
     assert_eq!(fork.word((authority, Field::Balance)).unwrap(), U256::from(10_000 * ETHER));
+}
+
+#[test]
+fn a_blocks_trace_that_lacks_an_entry_leaves_no_transaction_untraced() {
+    let anvil = Anvil::start(&[]);
+    for from in &anvil.accounts[1..3] {
+        anvil.send(json!({ "from": from, "to": TRADER, "value": "0x1" }));
+    }
+    let proxy = Proxy::start(&anvil.url, |request| match &*request.method {
+        "debug_traceBlockByNumber" => edited(request, |it| _ = it.as_array_mut().unwrap().pop()),
+        _ => Reply::Forward,
+    });
+    let fork = on_node(&proxy.url, Settings::default());
+    let block = fork.upstream().block(anvil.mine(), Detail::Traces).unwrap();
+    let paid = block.transactions.iter().map(|tx| tx.outcome.written((TRADER, Field::Balance)));
+    assert_eq!(paid.collect::<Vec<_>>(), [1, 2].map(|wei| Some(U256::from(wei))));
 }
