@@ -2,18 +2,13 @@
 //! needs no local state.
 
 use alloy_evm::EvmEnv;
-use alloy_primitives::{Address, B256, U256};
-use itertools::Itertools;
 use rayon::prelude::*;
-use revm::bytecode::Bytecode;
 
+use super::audit::{Audited, Auditor};
 use super::cache::Pinned;
-use super::{Detail, Mode, Settings};
-use crate::error::{Error, Result};
-use crate::exec::{Message, fees, run_unrewarded};
-use crate::reads::Read;
-use crate::recording::{Block, Recording, Transaction};
-use crate::world::{Account, Field, State, Unknown, World};
+use super::{Detail, Follower, Mode};
+use crate::error::Result;
+use crate::recording::{Block, Recording};
 
 /// A block that is ready to follow.
 #[derive(Clone, Debug)]
@@ -28,43 +23,31 @@ pub struct Arrival {
     pub(super) is_head: bool,
 }
 
-/// A real transaction, with what its trace does not tell.
-#[derive(Clone, Debug)]
-pub(super) struct Audited {
-    pub(super) real: Transaction,
-    pub(super) tx: Message,
-    /// The accounts that it reads, if it comes out as traced when run on the trace's own state. A
-    /// trace hides reads of empty accounts, and shows the coinbase whether or not the code looks.
-    pub(super) accounts: Option<Vec<Address>>,
-}
-
-/// A trace's state, with block hashes from elsewhere.
-struct Traced<'a>(&'a World, &'a Block, &'a Pinned);
-
 impl Arrival {
     /// The block after `parent`, whether or not it is a child of it.
-    pub(super) fn fetch(parent: &Pinned, head: u64, settings: &Settings) -> Result<Self> {
-        let fetch = |detail| -> Result<Self> {
-            let Recording { block, transactions, .. } =
-                parent.upstream.block(parent.pin.number + 1, detail)?;
-            let env = settings.rules.env(&block)?;
-            let audit = |mut real: Transaction| {
-                let tx = real.message();
-                let traced = detail != Detail::Receipts;
-                let accounts =
-                    traced.then(|| audit(&mut real, &tx, &env, &block, parent)).flatten();
-                Audited { real, tx, accounts }
-            };
-            let transactions = transactions.into_par_iter().with_max_len(1).map(audit).collect();
-            let is_head = block.header.number >= head;
+    pub(super) fn fetch(parent: &Pinned, head: u64, fork: &Follower) -> Result<Self> {
+        let (upstream, number, settings) =
+            (&parent.upstream, parent.pin.number + 1, &fork.settings);
+        let finish = |Recording { block, transactions, .. }, auditor: Auditor<'_>| {
+            let (env, is_head) = (settings.rules.env(&block)?, block.header.number >= head);
+            let transactions = transactions.into_iter().map(|real| auditor.audited(real)).collect();
             Ok(Self { block, env, transactions, new_start: None, base_fee: None, is_head })
         };
+        // Codes are most of a diff, and a run shows them. But not all of Base's transactions run here.
+        let new_codes = fork.is_on_base();
+        let auditor = Auditor::new(parent, &settings.rules, new_codes);
         if settings.mode == Mode::Watched {
-            return fetch(Detail::Receipts);
+            return finish(upstream.block(number, Detail::Receipts)?, auditor);
         }
-        let arrival = fetch(Detail::Traces)?;
-        let sound = arrival.transactions.iter().all(|audited| audited.accounts.is_some());
-        if sound { Ok(arrival) } else { fetch(Detail::Checked) }
+        let check = |block: &_, real: &mut _| auditor.check(block, real);
+        if let Some(sound) = upstream.unchecked(number, new_codes, &check)? {
+            return finish(sound, auditor);
+        }
+        let auditor = Auditor::new(parent, &settings.rules, true);
+        let mut recording = upstream.block(number, Detail::Traces)?;
+        let each = recording.transactions.par_iter_mut().with_max_len(1);
+        each.for_each(|real| _ = auditor.check(&recording.block, real));
+        finish(recording, auditor)
     }
 
     /// The block, without its transactions.
@@ -83,76 +66,5 @@ impl Arrival {
     #[cfg(feature = "mirage-node")]
     pub(crate) fn transaction_count(&self) -> usize {
         self.transactions.len()
-    }
-}
-
-/// Also puts the empty accounts that the trace hid into it.
-fn audit(
-    real: &mut Transaction,
-    tx: &Message,
-    env: &EvmEnv,
-    block: &Block,
-    parent: &Pinned,
-) -> Option<Vec<Address>> {
-    let state = Traced(&real.pre, block, parent);
-    let (run, reads) = run_unrewarded(&state, env, tx);
-    let mut run = match run {
-        // Its trace has to be taken on trust.
-        Err(Error::Native(_)) => {
-            let paid =
-                fees(&env.block_env, tx, real.outcome.gas_used).map(|fee| fee.0).collect_vec();
-            return Some(
-                real.pre.accounts.keys().filter(|it| !paid.contains(it)).copied().collect(),
-            );
-        }
-        run => run.ok()?,
-    };
-    fees(&env.block_env, tx, run.outcome.gas_used)
-        .try_for_each(|fee| run.reward(fee, &state))
-        .ok()?;
-
-    let delegates = real.absent_delegates();
-    let hidden = run.unknown.iter().map(|unknown| match unknown {
-        Unknown::Account(address) if !delegates.contains(address) => Some(*address),
-        _ => None,
-    });
-    let hidden: Vec<_> = hidden.collect::<Option<_>>()?;
-    if !real.outcome.differences(&run.outcome).is_empty() {
-        return None;
-    }
-    // Some tracers do not look up an EIP-7702 authority, so one that is absent need not be empty.
-    let is_unchanged =
-        |authority: &Address| real.outcome.written((*authority, Field::Nonce)).is_none();
-    let unsure =
-        real.authorisations().map(|(authority, _)| authority).filter(is_unchanged).collect_vec();
-    real.pre.accounts.extend(
-        hidden
-            .into_iter()
-            .filter(|it| !unsure.contains(it))
-            .map(|address| (address, Account::EMPTY)),
-    );
-    let accounts = reads.into_iter().filter_map(|read| match read {
-        Read::Account(address, _) => Some(address),
-        _ => None,
-    });
-    Some(accounts.collect())
-}
-
-impl State for Traced<'_> {
-    fn account(&self, address: Address) -> Result<Option<Account>> {
-        self.0.account(address)
-    }
-
-    fn code(&self, hash: B256) -> Result<Option<Bytecode>> {
-        self.0.code(hash)
-    }
-
-    fn slot(&self, address: Address, slot: U256) -> Result<Option<U256>> {
-        self.0.slot(address, slot)
-    }
-
-    fn block_hash(&self, number: u64) -> Result<Option<B256>> {
-        let recorded = self.1.block_hashes.get(&number);
-        recorded.map_or_else(|| self.2.block_hash(number), |hash| Ok(Some(*hash)))
     }
 }

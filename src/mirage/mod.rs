@@ -26,6 +26,7 @@ mod acting;
 mod action;
 mod agent;
 mod arrival;
+mod audit;
 mod cache;
 mod cheats;
 mod classify;
@@ -66,5 +67,5 @@ pub use self::router::{
 };
 pub use self::section::{Level, Secret, Section};
 pub use self::settings::{Mode, Settings};
-pub use self::upstream::{Detail, Pin, Recordings, Upstream};
+pub use self::upstream::{Check, Detail, Pin, Recordings, Upstream};
 pub use self::watch::{Interest, WatchList, Watched};

@@ -10,7 +10,7 @@ use revm::bytecode::Bytecode;
 
 use crate::error::{Error, Result};
 use crate::recording::history::Run;
-use crate::recording::{Block, Recording, Stored};
+use crate::recording::{Block, Recording, Stored, Transaction};
 use crate::world::{Account, State};
 
 /// A block, by number and by hash.
@@ -21,11 +21,12 @@ pub type Pin = alloy_eips::BlockNumHash;
 pub enum Detail {
     /// Its transactions and their receipts.
     Receipts,
-    /// Their traces too, which the caller will check.
+    /// Their traces too, checked, and completed where they lacked something.
     Traces,
-    /// Traces that have been checked, and completed where they lacked something.
-    Checked,
 }
+
+/// Says whether a transaction's traces are right, and may complete them.
+pub type Check<'a> = &'a (dyn Fn(&Block, &mut Transaction) -> bool + Sync);
 
 /// Blocks, and the state after each. `None` is what it does not have; an error is a failure.
 pub trait Upstream: Debug + Send + Sync {
@@ -43,6 +44,18 @@ pub trait Upstream: Debug + Send + Sync {
     /// The hash of the block that it now has at this height.
     fn hash(&self, number: u64) -> Result<Option<B256>> {
         Ok(self.header(number)?.map(|block| block.hash))
+    }
+
+    /// A quicker way to a block's traces, if it has one: only `check` looks at them, each as soon
+    /// as it has come. `None` also if one is wrong. Without `new_codes`, a diff may say nothing of
+    /// the codes that its transaction sets, and need not repeat those of the accounts that it changes.
+    fn unchecked(
+        &self,
+        _number: u64,
+        _new_codes: bool,
+        _check: Check<'_>,
+    ) -> Result<Option<Recording>> {
+        Ok(None)
     }
 }
 

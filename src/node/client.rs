@@ -19,11 +19,11 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::http::{Answer, Http};
+use super::lifting::Parts;
 #[cfg(feature = "mirage-node")]
 use super::socket::Socket;
 use crate::error::{Error, Result};
 use crate::files::{self, MAX_RECORDING_BYTES};
-use crate::recording::json::Codes;
 use crate::recording::{brief, parse};
 
 /// With a wait that doubles from [`FIRST_WAIT`], this outlasts one slot of the chain.
@@ -213,14 +213,10 @@ impl Node {
         self.persist(method, &params, &[Kind::Passing, Kind::Absent], None)
     }
 
-    /// The same for a trace, whose codes are left in `codes`.
-    pub(super) fn ask_trace(
-        &self,
-        method: &str,
-        params: Value,
-        codes: &Codes,
-    ) -> Result<String, Failure> {
-        self.persist(method, &params, &[Kind::Passing, Kind::Absent], Some(codes))
+    /// Asks for a block's trace, which goes to `parts` as it arrives.
+    pub(super) fn ask_trace(&self, params: Value, parts: &Parts) -> Result<(), Failure> {
+        let method = "debug_traceBlockByNumber";
+        self.persist(method, &params, &[Kind::Passing, Kind::Absent], Some(parts)).map(drop)
     }
 
     /// Text with every part of the URL that could be a key taken out. Nodes echo them in errors.
@@ -258,7 +254,7 @@ impl Node {
         method: &str,
         params: &Value,
         worth_retrying: &[Kind],
-        codes: Option<&Codes>,
+        parts: Option<&Parts>,
     ) -> Result<String, Failure> {
         let exhausted = || self.exhausted.lock().unwrap_or_else(PoisonError::into_inner);
         let attempts = if exhausted().contains(method) { 1 } else { self.attempts };
@@ -267,7 +263,7 @@ impl Node {
         let timeout = if QUICK.contains(&method) { SHORT_TIMEOUT } else { TIMEOUT };
         let mut attempt = 1;
         loop {
-            let mut failure = match self.send(&body, timeout, codes) {
+            let mut failure = match self.send(&body, timeout, parts) {
                 Ok(result) => {
                     exhausted().remove(method);
                     return Ok(result);
@@ -297,7 +293,7 @@ impl Node {
         &self,
         body: &str,
         timeout: Duration,
-        codes: Option<&Codes>,
+        parts: Option<&Parts>,
     ) -> Result<String, Failure> {
         let passing = |error: &dyn std::error::Error| {
             let causes = std::iter::successors(Some(error), |error| error.source());
@@ -312,13 +308,14 @@ impl Node {
         self.requests.fetch_add(1, Ordering::Relaxed);
         #[cfg(feature = "mirage-node")]
         if self.is_websocket() {
-            return interpret(
-                StatusCode::OK,
-                self.send_on_socket(body, timeout).map_err(|error| passing(&*error))?,
-            );
+            let answer = self.send_on_socket(body, timeout).map_err(|error| passing(&*error))?;
+            let Some(parts) = parts else { return interpret(StatusCode::OK, answer) };
+            let mut lifting = super::lifting::Lifting::new(parts.clone());
+            lifting.append(answer.as_bytes());
+            return interpret(StatusCode::OK, files::text(&lifting.finish()).into());
         }
         let refused = |cause| Failure::new(Kind::Refused, cause);
-        let answer = Http::shared().map_err(refused)?.post(&self.url, body, timeout, codes);
+        let answer = Http::shared().map_err(refused)?.post(&self.url, body, timeout, parts);
         let Answer { status, retry_after, body } = answer.map_err(|error| passing(&error))?;
         let limit = MAX_RECORDING_BYTES >> 20;
         let bytes =

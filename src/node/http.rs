@@ -1,5 +1,5 @@
 //! HTTP for callers that block. An answer is read by the thread that receives it, since handing
-//! megabytes from one thread to another takes longer than lifting the codes out of them.
+//! megabytes from one thread to another takes longer than taking them apart.
 
 use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
@@ -9,13 +9,13 @@ use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use tokio::runtime::{Builder, Runtime};
 
 use super::client::SHORT_TIMEOUT;
+use super::lifting::{Lifting, Parts};
 use crate::files::MAX_RECORDING_BYTES;
-use crate::recording::json::{Codes, Lifting};
 
 /// One for each of a block's two traces.
 const THREADS: usize = 2;
 
-/// Few answers are longer, once the codes have been lifted out of a trace.
+/// Few answers but traces are longer.
 const MOST_RESERVED_BYTES: u64 = 1 << 20;
 
 static HTTP: LazyLock<Result<Http, String>> =
@@ -46,41 +46,42 @@ impl Http {
         })
     }
 
-    /// With `codes`, those in the answer are left there.
+    /// With `parts`, the answer is a block's trace, which is taken apart.
     pub(super) fn post(
         &self,
         url: &Url,
         json: &str,
         timeout: Duration,
-        codes: Option<&Codes>,
+        parts: Option<&Parts>,
     ) -> reqwest::Result<Answer> {
         let request = self.client.post(url.clone()).header(CONTENT_TYPE, "application/json");
-        let exchange = exchange(request.timeout(timeout).body(json.to_owned()), codes.cloned());
+        let exchange = exchange(request.timeout(timeout).body(json.to_owned()), parts.cloned());
         let (done, answer) = mpsc::sync_channel(1);
         self.runtime.spawn(async move { done.send(exchange.await) });
         answer.recv().expect("no exchange panics").map_err(reqwest::Error::without_url)
     }
 }
 
-async fn exchange(request: RequestBuilder, codes: Option<Codes>) -> reqwest::Result<Answer> {
+async fn exchange(request: RequestBuilder, parts: Option<Parts>) -> reqwest::Result<Answer> {
     let mut response = request.send().await?;
     let seconds = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
     let (status, retry_after) = (response.status(), Duration::from_secs(seconds.unwrap_or(0)));
     // Fresh memory costs more than parsing does, so the text is not grown.
-    let room = response.content_length().unwrap_or(0).min(MOST_RESERVED_BYTES);
+    let room =
+        response.content_length().filter(|_| parts.is_none()).unwrap_or(0).min(MOST_RESERVED_BYTES);
     let (mut text, mut received) = (Vec::with_capacity(room as usize), 0);
-    let mut lifting = codes.map(Lifting::new);
+    let mut lifting = parts.map(Lifting::new);
     while let Some(chunk) = response.chunk().await? {
         received += chunk.len() as u64;
         match &mut lifting {
             _ if received > MAX_RECORDING_BYTES => {
                 return Ok(Answer { status, retry_after, body: None });
             }
-            Some(lifting) => lifting.append(&chunk, &mut text),
+            Some(lifting) => lifting.append(&chunk),
             None => text.extend_from_slice(&chunk),
         }
     }
-    Ok(Answer { status, retry_after, body: Some(text) })
+    Ok(Answer { status, retry_after, body: Some(lifting.map_or(text, Lifting::finish)) })
 }
 
 pub(super) fn choose_tls() {

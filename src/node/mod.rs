@@ -4,6 +4,7 @@ mod archive;
 mod client;
 mod fetch;
 mod http;
+mod lifting;
 mod record;
 #[cfg(feature = "mirage-node")]
 mod socket;

@@ -1,21 +1,22 @@
 //! Recording a block or a transaction. Nothing is returned unless it agrees with its header and
 //! replays.
 
+use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use alloy_evm::EvmEnv;
 use alloy_primitives::{B256, KECCAK256_EMPTY, U64};
 use quick_cache::sync::Cache;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::Node;
 use super::archive::MidBlock;
 use super::client::{Failure, Kind};
+use super::lifting::Parts;
 use crate::abi::Abi;
 use crate::error::{Error, Result};
 use crate::exec::execute;
@@ -71,6 +72,14 @@ pub(super) enum Wanted {
     /// The same for a fork, which cannot stop at a wrong trace. The node's state stands in for it.
     Mended,
     Only(B256),
+}
+
+/// What `prestateTracer` is asked for.
+#[derive(Clone, Copy)]
+pub(super) enum Trace {
+    Prestate,
+    Diff,
+    DiffWithoutCodes,
 }
 
 impl Recorder {
@@ -216,14 +225,14 @@ impl Recorder {
         Ok(recording)
     }
 
+    /// `None` if the node refuses.
     pub(super) fn block_trace(
         &self,
         number: u64,
-        diff: bool,
-        codes: &Codes,
-    ) -> Result<Option<String>, Failure> {
-        let params = json!([U64::from(number), tracer(diff)]);
-        if_offered(self.node.ask_trace("debug_traceBlockByNumber", params, codes))
+        trace: Trace,
+        parts: Parts,
+    ) -> Result<Option<()>, Failure> {
+        if_offered(self.node.ask_trace(json!([U64::from(number), trace.options()]), &parts))
     }
 
     fn complete(
@@ -232,16 +241,20 @@ impl Recorder {
         transactions: &mut [Transaction],
         whole: bool,
     ) -> Result<()> {
-        let mut texts = [None, None];
+        let mut traces = [HashMap::new(), HashMap::new()];
         if draft.has_traces && transactions.len() > usize::from(!whole) {
-            for (text, diff) in texts.iter_mut().zip([false, true]) {
-                *text = self.block_trace(draft.block.header.number, diff, &draft.codes)?;
+            for (kept, trace) in traces.iter_mut().zip([Trace::Prestate, Trace::Diff]) {
+                let ((entries, arrived), codes) = (mpsc::channel(), draft.codes.clone());
+                let number = draft.block.header.number;
+                if self.block_trace(number, trace, Parts { codes, entries })?.is_some() {
+                    kept.extend(arrived.try_iter().flatten());
+                }
             }
         }
-        let [pres, diffs] = texts.each_ref().map(|text| entries(text.as_deref()));
+        let [pres, diffs] = traces;
 
         for (at, tx) in transactions.iter_mut().enumerate() {
-            let in_bulk = pres.get(at).zip(diffs.get(at)).is_some_and(|(pre, diff)| {
+            let in_bulk = pres.get(&at).zip(diffs.get(&at)).is_some_and(|(pre, diff)| {
                 tx.attach_entries(pre, diff, &draft.block, &draft.codes).is_ok()
             });
             if !(in_bulk && draft.verify(tx)?.is_none()) {
@@ -304,9 +317,10 @@ impl Recorder {
 impl Draft<'_> {
     /// The inner error is a trace that makes no sense.
     fn trace_alone(&mut self, tx: &mut Transaction) -> Result<Result<(), String>, Failure> {
-        let trace =
-            |diff| self.node.ask_text("debug_traceTransaction", json!([tx.hash, tracer(diff)]));
-        let (pre, diff) = (trace(false)?, trace(true)?);
+        let trace = |trace: Trace| {
+            self.node.ask_text("debug_traceTransaction", json!([tx.hash, trace.options()]))
+        };
+        let (pre, diff) = (trace(Trace::Prestate)?, trace(Trace::Diff)?);
         Ok(parse(&pre)
             .and_then(|pre| tx.attach_traces(pre, parse(&diff)?, &self.block, &self.codes)))
     }
@@ -400,20 +414,22 @@ impl Draft<'_> {
 
 /// `None` where the node refuses a method for a whole block, so that the caller can go by single
 /// transactions. The next block asks again, since a balancer's nodes can differ.
-fn if_offered(answer: Result<String, Failure>) -> Result<Option<String>, Failure> {
+fn if_offered<T>(answer: Result<T, Failure>) -> Result<Option<T>, Failure> {
     match answer {
         Err(failure) if failure.kind == Kind::Absent => Err(failure),
         answer => Ok(answer.ok()),
     }
 }
 
-/// The entries of a block's trace, or none if it is not a list.
-pub(super) fn entries(trace: Option<&str>) -> Vec<&RawValue> {
-    trace.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
-}
-
-fn tracer(diff: bool) -> Value {
-    json!({ "tracer": "prestateTracer", "tracerConfig": { "diffMode": diff }, "timeout": "120s" })
+impl Trace {
+    fn options(self) -> Value {
+        let config = match self {
+            Self::Prestate => json!({ "diffMode": false }),
+            Self::Diff => json!({ "diffMode": true }),
+            Self::DiffWithoutCodes => json!({ "diffMode": true, "disableCode": true }),
+        };
+        json!({ "tracer": "prestateTracer", "tracerConfig": config, "timeout": "120s" })
+    }
 }
 
 impl From<Error> for Setback {

@@ -1,17 +1,20 @@
 //! A node as the chain that a fork follows. State is asked for by block hash (EIP-1898), so no
 //! read can be from the other side of a reorganisation.
 
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError, mpsc};
 use std::thread::{self, ScopedJoinHandle};
 
 use alloy_primitives::{Address, B256, U64, U256};
-use rayon::prelude::*;
 use revm::bytecode::Bytecode;
 use serde_json::json;
 
 use super::Recorder;
-use super::record::{Setback, Wanted, entries};
+use super::lifting::Parts;
+use super::record::{Setback, Trace, Wanted};
 use crate::error::{Error, Result};
-use crate::mirage::{Detail, Pin, Upstream};
+use crate::mirage::{Check, Detail, Pin, Upstream};
 use crate::recording::json::{BlockJson, Codes};
 use crate::recording::{Block, Recording};
 use crate::world::{Account, bytecode};
@@ -28,17 +31,28 @@ impl Upstream for Recorder {
     }
 
     fn block(&self, number: u64, detail: Detail) -> Result<Recording> {
-        let quickly = match detail {
-            Detail::Receipts => self.with_early_receipts(number),
-            Detail::Traces if self.wants_traces => self.with_unchecked_traces(number),
-            _ => return self.whole(number, Wanted::Mended),
-        };
-        quickly.or_else(|setback| match setback {
+        match detail {
+            Detail::Receipts => self.with_early_receipts(number).map_err(|setback| match setback {
+                Setback::Error(error) => self.blame(number, &error.to_string()),
+                Setback::Inconsistent(cause) => self.blame(number, &cause),
+            }),
+            Detail::Traces => self.whole(number, Wanted::Mended),
+        }
+    }
+
+    fn unchecked(
+        &self,
+        number: u64,
+        new_codes: bool,
+        check: Check<'_>,
+    ) -> Result<Option<Recording>> {
+        if !self.wants_traces {
+            return Ok(None);
+        }
+        let diff = if new_codes { Trace::Diff } else { Trace::DiffWithoutCodes };
+        self.with_arriving_traces(number, diff, check).or_else(|setback| match setback {
             Setback::Error(error) => Err(self.blame(number, &error.to_string())),
-            Setback::Inconsistent(cause) if detail == Detail::Receipts => {
-                Err(self.blame(number, &cause))
-            }
-            Setback::Inconsistent(_) => self.whole(number, Wanted::Mended),
+            Setback::Inconsistent(_) => Ok(None),
         })
     }
 
@@ -72,32 +86,46 @@ impl Recorder {
         })
     }
 
-    /// Asks for all parts of a block at once, and runs none of its transactions.
-    fn with_unchecked_traces(&self, number: u64) -> Result<Recording, Setback> {
+    /// Asks for all parts of a block at once.
+    fn with_arriving_traces(
+        &self,
+        number: u64,
+        diff: Trace,
+        check: Check<'_>,
+    ) -> Result<Option<Recording>, Setback> {
         let codes = &Codes::default();
         thread::scope(|scope| {
-            let recording = scope.spawn(|| self.with_early_receipts(number));
-            let diff = scope.spawn(|| self.block_trace(number, true, codes));
-            let (pre, diff) = (self.block_trace(number, false, codes), join(diff));
-            // The traces were asked for by number, so they are this block's only if it still is.
-            let hash = scope.spawn(|| self.node.block_hash(number));
-            let [pre, diff] = [&pre, &diff].map(|text| text.as_ref().ok()?.as_deref());
-            let (pres, diffs) = rayon::join(|| entries(pre), || entries(diff));
-
-            let mut recording = join(recording)?;
+            let mut traces = [Trace::Prestate, diff].map(|trace| {
+                let (entries, arriving) = mpsc::channel();
+                let parts = Parts { codes: codes.clone(), entries };
+                let asked = scope.spawn(move || self.block_trace(number, trace, parts));
+                (asked, arriving.into_iter().flatten())
+            });
+            let mut recording = self.with_early_receipts(number)?;
             let Recording { block, transactions, .. } = &mut recording;
-            if [pres.len(), diffs.len()] != [transactions.len(); 2] {
-                return Err(Setback::Inconsistent(String::new()));
-            }
-            (transactions, pres, diffs)
-                .into_par_iter()
-                .try_for_each(|(tx, pre, diff)| tx.attach_entries(pre, diff, block, codes))
-                .map_err(Setback::Inconsistent)?;
-            if join(hash)? == block.hash {
-                Ok(recording)
-            } else {
-                Err(Setback::Inconsistent(String::new()))
-            }
+            let (block, count, is_sound) = (&*block, transactions.len(), AtomicBool::new(true));
+
+            // The heaviest goes first, or it could be left to run alone at the end.
+            let by_gas = Mutex::new(BTreeMap::new());
+            let waiting = || by_gas.lock().unwrap_or_else(PoisonError::into_inner);
+            let is_whole = rayon::in_place_scope(|jobs| {
+                for (at, tx) in transactions.iter_mut().enumerate() {
+                    let entries = traces.each_mut().map(|(_, rest)| rest.find(|it| it.0 == at));
+                    let [Some((_, pre)), Some((_, diff))] = entries else { return Ok(false) };
+                    waiting().insert((tx.outcome.gas_used, at), (tx, pre, diff));
+                    jobs.spawn(|_| {
+                        let (_, (tx, pre, diff)) = waiting().pop_last().expect("one for each job");
+                        let fits = tx.attach_entries(&pre, &diff, block, codes).is_ok();
+                        is_sound.fetch_and(fits && check(block, tx), Ordering::Relaxed);
+                    });
+                }
+                let ended = traces.map(|(asked, mut rest)| {
+                    rest.all(|(at, _)| at < count) && matches!(join(asked), Ok(Some(())))
+                });
+                // The traces were asked for by number, so they are this block's only if it still is.
+                Ok::<_, Error>(ended == [true; 2] && self.node.block_hash(number)? == block.hash)
+            })?;
+            Ok((is_whole && is_sound.into_inner()).then_some(recording))
         })
     }
 

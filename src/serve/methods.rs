@@ -237,13 +237,13 @@ impl Recorded {
         let (_, recording) = self
             .whole(params.sequence().next()?)?
             .ok_or_else(|| failure("that block was not recorded"))?;
-        Ok(recording.traces_json(diff_mode(params)?))
+        traced(params, |diff| recording.traces_json(diff))
     }
 
     fn trace_transaction(&self, params: &Params<'_>) -> Answer {
         let case =
             self.case(params)?.ok_or_else(|| failure("that transaction was not recorded"))?;
-        Ok(case.recorded.trace_json(diff_mode(params)?))
+        traced(params, |diff| case.recorded.trace_json(diff))
     }
 
     fn case(&self, params: &Params<'_>) -> Answer<Option<Case>> {
@@ -278,12 +278,28 @@ impl Recorded {
     }
 }
 
-fn diff_mode(params: &Params<'_>) -> Answer<bool> {
+/// `trace` is told whether a diff is wanted.
+fn traced(params: &Params<'_>, trace: impl FnOnce(bool) -> Value) -> Answer {
     let options = &params.parse::<Value>()?[1];
     if options["tracer"] != "prestateTracer" {
         return Err(failure("recordings hold only the output of prestateTracer"));
     }
-    Ok(options["tracerConfig"]["diffMode"] == true)
+    let mut trace = trace(options["tracerConfig"]["diffMode"] == true);
+    if options["tracerConfig"]["disableCode"] == true {
+        remove_codes(&mut trace);
+    }
+    Ok(trace)
+}
+
+fn remove_codes(trace: &mut Value) {
+    match trace {
+        Value::Array(entries) => entries.iter_mut().for_each(remove_codes),
+        Value::Object(fields) => {
+            fields.remove("code");
+            fields.values_mut().for_each(remove_codes);
+        }
+        _ => {}
+    }
 }
 
 fn unrecorded(unknown: Unknown) -> ErrorObjectOwned {

@@ -106,8 +106,9 @@ impl Driver {
     pub(super) fn learn(&self, chain: &mut Chain) -> Result<()> {
         let (head, settings) = (self.anvil.head()?, chain.fork.settings.clone());
         for number in chain.controls.read_on_anvil.max(self.forked_after) + 1..=head {
+            let checked = || Upstream::block(&self.anvil, number, Detail::Traces);
             let Recording { block, transactions, .. } =
-                Upstream::block(&self.anvil, number, Detail::Traces)?;
+                self.anvil.unchecked(number, true, &|_, _| true)?.map_or_else(checked, Ok)?;
             for tx in transactions {
                 if is_replay(&tx, &block) {
                     keep_changed(chain, &tx.outcome);

@@ -163,7 +163,8 @@ impl Patch {
     }
 
     /// The block, given upstream's transactions. With none, it has just the local ones.
-    pub(super) fn view<'a>(&self, real: impl Iterator<Item = &'a Transaction>) -> View {
+    pub(super) fn view<'a>(&self, real: impl ExactSizeIterator<Item = &'a Transaction>) -> View {
+        let mut transactions = Vec::<Transaction>::with_capacity(self.local.len() + real.len());
         let mut changed = self.changed.iter().peekable();
         let real = real.filter_map(|tx| match changed.next_if(|changed| changed.hash == tx.hash) {
             Some(changed) => {
@@ -171,7 +172,6 @@ impl Patch {
             }
             None => Some(without_state(tx)),
         });
-        let mut transactions = Vec::<Transaction>::new();
         for mut tx in self.local.iter().map(|local| local.0.clone()).chain(real) {
             tx.place_after(transactions.last());
             transactions.push(tx);

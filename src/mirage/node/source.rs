@@ -8,7 +8,7 @@ use tokio::task::block_in_place;
 
 use super::Launch;
 use crate::error::{Error, Result};
-use crate::mirage::{Detail, Pin, Recordings, Upstream};
+use crate::mirage::{Check, Detail, Pin, Recordings, Upstream};
 use crate::node::{Node, Recorder};
 use crate::recording::{Block, Focus, Library, Recording};
 use crate::world::Account;
@@ -129,6 +129,15 @@ impl Upstream for Source {
 
     fn block(&self, number: u64, detail: Detail) -> Result<Recording> {
         self.ask(|upstream| upstream.block(number, detail))
+    }
+
+    fn unchecked(
+        &self,
+        number: u64,
+        new_codes: bool,
+        check: Check<'_>,
+    ) -> Result<Option<Recording>> {
+        self.ask(|upstream| upstream.unchecked(number, new_codes, check))
     }
 
     fn account(&self, after: Pin, address: Address) -> Result<Option<(Account, Option<Bytecode>)>> {

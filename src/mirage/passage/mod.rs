@@ -7,7 +7,7 @@ mod watched;
 
 use alloy_evm::EvmEnv;
 
-use super::arrival::Audited;
+use super::audit::Audited;
 use super::dirty::{DirtyStore, Over};
 use super::midway::Midway;
 use super::{Fate, Followed, Mode, Route, Settings, WatchList};

@@ -4,7 +4,7 @@ use super::Passage;
 use crate::error::{Error, Result};
 use crate::exec::{execute, fees};
 use crate::mirage::Fate;
-use crate::mirage::arrival::Audited;
+use crate::mirage::audit::Audited;
 use crate::mirage::dirty::Over;
 use crate::parallel::{Turn, speculate, threads_for};
 use crate::world::Field;

@@ -8,7 +8,7 @@ use revm::bytecode::Bytecode;
 use super::Passage;
 use crate::error::{Error, Result};
 use crate::exec::{self, Call, Message, Observer, Payment, Progress, run_unrewarded};
-use crate::mirage::arrival::Audited;
+use crate::mirage::audit::Audited;
 use crate::mirage::dirty::Over;
 use crate::mirage::{Dropped, Fate, Interest, Route, Strategy, WatchList};
 use crate::outcome::Outcome;

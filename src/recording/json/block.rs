@@ -100,8 +100,8 @@ impl BlockJson {
         let Some(Value::Array(listed)) = self.transactions else {
             return Err("transactions: expected a list".into());
         };
-        let mut transactions = Vec::new();
-        for (index, tx) in listed.iter().enumerate() {
+        let mut transactions = Vec::with_capacity(listed.len());
+        for (index, tx) in listed.into_iter().enumerate() {
             let within = |cause| format!("transactions[{index}].{cause}");
             let tx =
                 tx.as_object().ok_or("transactions: expected whole transactions, not hashes")?;

@@ -16,8 +16,6 @@ use serde::Deserialize;
 pub(crate) use self::block::{BlockJson, Object, ReceiptJson};
 pub(crate) use self::codes::Codes;
 #[cfg(feature = "node")]
-pub(crate) use self::codes::Lifting;
-#[cfg(feature = "node")]
 pub(crate) use self::parse::brief;
 pub(crate) use self::parse::{Response, parse};
 use self::trace::{Accounts, DiffJson};

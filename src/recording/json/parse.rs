@@ -15,15 +15,21 @@ const MAX_DEPTH: usize = 64;
 pub(crate) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, String> {
     ensure!(!text.trim_start().is_empty(), "empty, where JSON was expected");
     check_depth(text.as_bytes())?;
-    // Keeping track of the path is slow, so it is done only to explain a failure.
     serde_json::from_str(text).map_err(|error| {
         let cut = if error.is_eof() { "; the file is cut short" } else { "" };
-        let located = typed::<T>(&mut serde_json::Deserializer::from_str(text));
+        let located = locating::<T>(&mut serde_json::Deserializer::from_str(text));
         format!("{}{cut}", located.err().unwrap_or_else(|| error.to_string()))
     })
 }
 
-pub(super) fn typed<'a, T: Deserialize<'a>>(from: impl Deserializer<'a>) -> Result<T, String> {
+pub(super) fn typed<'a, T: Deserialize<'a>>(
+    from: impl Deserializer<'a> + Copy,
+) -> Result<T, String> {
+    T::deserialize(from).or_else(|_| locating(from))
+}
+
+/// Keeping track of the path is slow, so it is done only to explain a failure.
+fn locating<'a, T: Deserialize<'a>>(from: impl Deserializer<'a>) -> Result<T, String> {
     serde_path_to_error::deserialize(from).map_err(|error| {
         let cause = brief(error.inner());
         match error.path().to_string().as_str() {

@@ -95,13 +95,13 @@ impl Transaction {
     #[cfg(feature = "node")]
     pub(crate) fn attach_entries(
         &mut self,
-        pre: &serde_json::value::RawValue,
-        diff: &serde_json::value::RawValue,
+        pre: &str,
+        diff: &str,
         block: &Block,
         codes: &Codes,
     ) -> Result<(), String> {
-        let pre = super::parse::<Traced<_>>(pre.get())?.of(self)?;
-        let diff = super::parse::<Traced<_>>(diff.get())?.of(self)?;
+        let pre = super::parse::<Traced<_>>(pre)?.of(self)?;
+        let diff = super::parse::<Traced<_>>(diff)?.of(self)?;
         self.attach_traces(pre, diff, block, codes)
     }
 }

@@ -1,4 +1,4 @@
-//! A fork that follows anvil through reorganisations, outages and faulty traces.
+//! A fork that follows anvil through reorganisations and outages.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -8,15 +8,13 @@ use std::time::Duration;
 
 use alloy_primitives::{Address, U256};
 use serde_json::json;
-use shadowtest::mirage::{Detail, Follower, Mode, Poller, Progress, Settings};
+use shadowtest::mirage::{Follower, Mode, Poller, Progress, Settings};
 use shadowtest::node::{Node, Recorder};
 use shadowtest::{Field, State};
 use shadowtest_testkit::example::Example;
 use shadowtest_testkit::{Anvil, Proxy, Reply, calldata};
 
 use super::{ETHER, TRADER, catch_up, deposit, in_mode, on_node, receipts, word};
-use crate::common::VAULT;
-use crate::fetch::edited;
 
 #[test]
 fn local_deposits_last_through_traffic_and_a_reorganisation() {
@@ -157,53 +155,4 @@ fn what_was_set_after_a_block_is_set_after_the_one_that_replaces_it() {
     assert_eq!(catch_up(&mut fork)[0].undone, 2);
     assert_eq!(fork.word(balance).unwrap(), U256::from(101));
     assert_eq!(left_behind.0.block_hash(1).unwrap(), left_behind.1);
-}
-
-#[test]
-fn an_authority_that_a_tracer_leaves_out_is_not_taken_for_empty() {
-    let anvil = Anvil::start(&[]);
-    let authority = anvil.accounts[3];
-    let proxy = Proxy::start(&anvil.url, move |request| {
-        if !request.method.starts_with("debug_traceBlock") {
-            return Reply::Forward;
-        }
-        let mut traces = request.result();
-        traces[0]["result"].as_object_mut().unwrap().remove(&format!("{authority:#x}"));
-        Reply::Result(traces)
-    });
-    let mut fork = on_node(&proxy.url, Settings::default());
-    let mut sign = shadowtest_testkit::tools::command("cast");
-    sign.args([
-        "wallet",
-        "sign-auth",
-        VAULT,
-        "--nonce",
-        "9",
-        "--chain",
-        "31337",
-        "--mnemonic-index",
-        "3",
-    ]);
-    let signed =
-        shadowtest_testkit::tools::run(sign.args(["--mnemonic", shadowtest_testkit::MNEMONIC]));
-    anvil.cast_send(1, &[VAULT, "--auth", signed.trim()]);
-    anvil.mine();
-    assert_eq!(catch_up(&mut fork)[0].real.len(), 1);
-    assert_eq!(fork.word((authority, Field::Balance)).unwrap(), U256::from(10_000 * ETHER));
-}
-
-#[test]
-fn a_blocks_trace_that_lacks_an_entry_leaves_no_transaction_untraced() {
-    let anvil = Anvil::start(&[]);
-    for from in &anvil.accounts[1..3] {
-        anvil.send(json!({ "from": from, "to": TRADER, "value": "0x1" }));
-    }
-    let proxy = Proxy::start(&anvil.url, |request| match &*request.method {
-        "debug_traceBlockByNumber" => edited(request, |it| _ = it.as_array_mut().unwrap().pop()),
-        _ => Reply::Forward,
-    });
-    let fork = on_node(&proxy.url, Settings::default());
-    let block = fork.upstream().block(anvil.mine(), Detail::Traces).unwrap();
-    let paid = block.transactions.iter().map(|tx| tx.outcome.written((TRADER, Field::Balance)));
-    assert_eq!(paid.collect::<Vec<_>>(), [1, 2].map(|wei| Some(U256::from(wei))));
 }

@@ -3,6 +3,7 @@
 mod agent;
 mod following;
 mod recorded;
+mod traces;
 mod uniswap;
 mod watch_list;
 
