@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::audit::{Audited, Auditor};
 use super::cache::Pinned;
-use super::{Detail, Follower, Mode};
+use super::{Detail, Mode, Settings};
 use crate::error::Result;
 use crate::recording::{Block, Recording};
 
@@ -25,28 +25,26 @@ pub struct Arrival {
 
 impl Arrival {
     /// The block after `parent`, whether or not it is a child of it.
-    pub(super) fn fetch(parent: &Pinned, head: u64, fork: &Follower) -> Result<Self> {
-        let (upstream, number, settings) =
-            (&parent.upstream, parent.pin.number + 1, &fork.settings);
+    pub(super) fn fetch(parent: &Pinned, head: u64, settings: &Settings) -> Result<Self> {
+        let (upstream, number) = (&parent.upstream, parent.pin.number + 1);
         let finish = |Recording { block, transactions, .. }, auditor: Auditor<'_>| {
             let (env, is_head) = (settings.rules.env(&block)?, block.header.number >= head);
             let transactions = transactions.into_iter().map(|real| auditor.audited(real)).collect();
             Ok(Self { block, env, transactions, new_start: None, base_fee: None, is_head })
         };
-        // Codes are most of a diff, and a run shows them. But not all of Base's transactions run here.
-        let new_codes = fork.is_on_base();
-        let auditor = Auditor::new(parent, &settings.rules, new_codes);
+        let auditor = Auditor::new(parent, &settings.rules);
         if settings.mode == Mode::Watched {
             return finish(upstream.block(number, Detail::Receipts)?, auditor);
         }
-        let check = |block: &_, real: &mut _| auditor.check(block, real);
-        if let Some(sound) = upstream.unchecked(number, new_codes, &check)? {
+        let check = |block: &_, real: &mut _, has_codes| auditor.check(block, real, has_codes);
+        if let Some(sound) = upstream.unchecked(number, &check)? {
             return finish(sound, auditor);
         }
-        let auditor = Auditor::new(parent, &settings.rules, true);
+        // It may be another block by now.
+        let auditor = Auditor::new(parent, &settings.rules);
         let mut recording = upstream.block(number, Detail::Traces)?;
         let each = recording.transactions.par_iter_mut().with_max_len(1);
-        each.for_each(|real| _ = auditor.check(&recording.block, real));
+        each.for_each(|real| _ = auditor.check(&recording.block, real, true));
         finish(recording, auditor)
     }
 

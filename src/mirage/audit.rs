@@ -11,18 +11,15 @@ use revm::bytecode::Bytecode;
 use super::cache::Pinned;
 use crate::error::{Error, Result};
 use crate::exec::{Message, fees, run_unrewarded};
-use crate::outcome::Outcome;
 use crate::reads::Read;
 use crate::recording::{Block, Transaction};
 use crate::rules::Rules;
-use crate::world::{Account, Field, Key, State, Unknown, World};
+use crate::world::{Account, Field, State, Unknown, World};
 
 /// Audits the transactions of one block, in any order and on any thread.
 pub(super) struct Auditor<'a> {
     parent: &'a Pinned,
     rules: &'a Rules,
-    /// Whether the diffs say which codes their transactions set.
-    has_new_codes: bool,
     env: OnceLock<Result<EvmEnv>>,
     /// By the transaction's index.
     accounts: DashMap<u64, Vec<Address>>,
@@ -42,14 +39,14 @@ pub(super) struct Audited {
 struct Traced<'a>(&'a World, &'a Block, &'a Pinned);
 
 impl<'a> Auditor<'a> {
-    pub(super) fn new(parent: &'a Pinned, rules: &'a Rules, has_new_codes: bool) -> Self {
-        Self { parent, rules, has_new_codes, env: OnceLock::new(), accounts: DashMap::new() }
+    pub(super) fn new(parent: &'a Pinned, rules: &'a Rules) -> Self {
+        Self { parent, rules, env: OnceLock::new(), accounts: DashMap::new() }
     }
 
     /// Whether it comes out as traced.
-    pub(super) fn check(&self, block: &Block, real: &mut Transaction) -> bool {
+    pub(super) fn check(&self, block: &Block, real: &mut Transaction, has_codes: bool) -> bool {
         let env = self.env.get_or_init(|| self.rules.env(block)).as_ref().ok();
-        let accounts = env.and_then(|env| self.audit(real, env, block));
+        let accounts = env.and_then(|env| self.audit(real, env, block, has_codes));
         accounts.map(|accounts| self.accounts.insert(real.index, accounts)).is_some()
     }
 
@@ -58,13 +55,19 @@ impl<'a> Auditor<'a> {
         Audited { tx: real.message(), real, accounts }
     }
 
-    /// Also puts the empty accounts that the trace hid into it.
-    fn audit(&self, real: &mut Transaction, env: &EvmEnv, block: &Block) -> Option<Vec<Address>> {
+    /// Also gives it the empty accounts that the trace hid, and the codes that it sets.
+    fn audit(
+        &self,
+        real: &mut Transaction,
+        env: &EvmEnv,
+        block: &Block,
+        has_codes: bool,
+    ) -> Option<Vec<Address>> {
         let (state, tx) = (Traced(&real.pre, block, self.parent), &real.message());
         let (run, reads) = run_unrewarded(&state, env, tx);
         let mut run = match run {
             // Its trace has to be taken on trust.
-            Err(Error::Native(_)) if self.has_new_codes => {
+            Err(Error::Native(_)) if has_codes => {
                 let paid =
                     fees(&env.block_env, tx, real.outcome.gas_used).map(|fee| fee.0).collect_vec();
                 return Some(
@@ -83,12 +86,11 @@ impl<'a> Auditor<'a> {
             _ => None,
         });
         let hidden: Vec<_> = hidden.collect::<Option<_>>()?;
-        if !self.has_new_codes {
-            take_codes(&mut real.outcome, &run.outcome);
-        }
         if !real.outcome.differences(&run.outcome).is_empty() {
             return None;
         }
+        // Their hashes are among the writes that have just been compared.
+        real.outcome.codes = run.outcome.codes;
         // Some tracers do not look up an EIP-7702 authority, so one that is absent need not be empty.
         let is_unchanged =
             |authority: &Address| real.outcome.written((*authority, Field::Nonce)).is_none();
@@ -109,16 +111,6 @@ impl<'a> Auditor<'a> {
         });
         Some(accounts.collect())
     }
-}
-
-/// A code is set only along with a nonce, which the diff does show. A hash that it states stands.
-fn take_codes(traced: &mut Outcome, run: &Outcome) {
-    let is_unstated =
-        |(key, _): &&(Key, U256)| key.1 == Field::Code && traced.written(*key).is_none();
-    let unstated = run.writes.iter().filter(is_unstated).collect_vec();
-    traced.writes.extend(unstated);
-    traced.codes.clone_from(&run.codes);
-    traced.sort();
 }
 
 impl State for Traced<'_> {

@@ -119,7 +119,7 @@ impl Follower {
             return Ok(None);
         }
         if head > pinned.pin.number {
-            let arrival = Arrival::fetch(pinned, head, self)?;
+            let arrival = Arrival::fetch(pinned, head, &self.settings)?;
             if arrival.block.header.parent_hash == pinned.pin.hash {
                 return Ok(Some(arrival));
             }
@@ -141,7 +141,7 @@ impl Follower {
             if replaced {
                 pinned = pinned.at(theirs.pin());
             }
-            let arrival = Arrival::fetch(&pinned, head, self)?;
+            let arrival = Arrival::fetch(&pinned, head, &self.settings)?;
             return Ok(Some(Arrival { new_start: replaced.then_some(theirs), ..arrival }));
         }
         Err(Error::Node(format!(

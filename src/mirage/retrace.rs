@@ -53,7 +53,8 @@ impl Follower {
         if let [Action::Send(local), ..] = later {
             return look(&passage.state(), &env, &local.message());
         }
-        let mut block = Arrival::fetch(&before.position.state.pinned, number, self)?.transactions;
+        let mut block =
+            Arrival::fetch(&before.position.state.pinned, number, &self.settings)?.transactions;
         let at = block.iter().position(|audited| audited.real.hash == hash);
         let at = at.ok_or_else(|| Error::Node("upstream has replaced that block".into()))?;
         passage.real(&mut block[..at])?;

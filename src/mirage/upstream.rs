@@ -25,8 +25,9 @@ pub enum Detail {
     Traces,
 }
 
-/// Says whether a transaction's traces are right, and may complete them.
-pub type Check<'a> = &'a (dyn Fn(&Block, &mut Transaction) -> bool + Sync);
+/// Says whether a transaction's traces are right, and may complete them. It is told whether the
+/// diff was asked for with its codes, and may be asked again with other traces.
+pub type Check<'a> = &'a (dyn Fn(&Block, &mut Transaction, bool) -> bool + Sync);
 
 /// Blocks, and the state after each. `None` is what it does not have; an error is a failure.
 pub trait Upstream: Debug + Send + Sync {
@@ -47,14 +48,8 @@ pub trait Upstream: Debug + Send + Sync {
     }
 
     /// A quicker way to a block's traces, if it has one: only `check` looks at them, each as soon
-    /// as it has come. `None` also if one is wrong. Without `new_codes`, a diff may say nothing of
-    /// the codes that its transaction sets, and need not repeat those of the accounts that it changes.
-    fn unchecked(
-        &self,
-        _number: u64,
-        _new_codes: bool,
-        _check: Check<'_>,
-    ) -> Result<Option<Recording>> {
+    /// as it has come. `None` also if one is wrong.
+    fn unchecked(&self, _number: u64, _check: Check<'_>) -> Result<Option<Recording>> {
         Ok(None)
     }
 }

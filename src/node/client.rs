@@ -213,10 +213,12 @@ impl Node {
         self.persist(method, &params, &[Kind::Passing, Kind::Absent], None)
     }
 
-    /// Asks for a block's trace, which goes to `parts` as it arrives.
-    pub(super) fn ask_trace(&self, params: Value, parts: &Parts) -> Result<(), Failure> {
+    /// Asks for a block's trace, which goes to `parts` as it arrives. Returns how many entries it
+    /// has: any before those are from failed attempts.
+    pub(super) fn ask_trace(&self, params: Value, parts: &Parts) -> Result<usize, Failure> {
         let method = "debug_traceBlockByNumber";
-        self.persist(method, &params, &[Kind::Passing, Kind::Absent], Some(parts)).map(drop)
+        let text = self.persist(method, &params, &[Kind::Passing, Kind::Absent], Some(parts))?;
+        self.typed(method, &text).map(|[count]: [usize; 1]| count)
     }
 
     /// Text with every part of the URL that could be a key taken out. Nodes echo them in errors.

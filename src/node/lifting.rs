@@ -1,20 +1,20 @@
-//! Taking a block's trace apart as it arrives, so that it is never whole in memory, and work on its
-//! first transactions need not wait for its last.
+//! Taking a block's trace apart as it arrives, so that its codes do not pile up as text, and work
+//! on its first transactions need not wait for its last.
 
 use std::sync::mpsc::Sender;
 
 use crate::files;
 use crate::recording::json::Codes;
 
-/// A transaction's place in its block, and its trace as JSON.
-pub(super) type Entry = (usize, String);
+/// Far more transactions than any block has. The rest of a longer list stays in one piece.
+const MOST_ENTRIES: usize = 1 << 20;
 
-/// Where the parts of a trace go. A request that is tried again sends its entries again.
+/// Where the parts of a trace go. Those of a failed attempt go there too.
 #[derive(Clone)]
 pub(super) struct Parts {
     pub(super) codes: Codes,
-    /// Those of one chunk go together, since each message wakes a thread.
-    pub(super) entries: Sender<Vec<Entry>>,
+    /// Each transaction's JSON. Those of one chunk go together, since each message wakes a thread.
+    pub(super) entries: Sender<Vec<String>>,
 }
 
 /// Lifts the entries out of an answer's `result`, and the codes out of those. It checks no syntax,
@@ -28,7 +28,7 @@ pub(super) struct Lifting {
     string: Option<usize>,
     entry: Option<usize>,
     lifted: usize,
-    unsent: Vec<Entry>,
+    unsent: Vec<String>,
 }
 
 impl Lifting {
@@ -48,12 +48,12 @@ impl Lifting {
             };
         }
         if !self.unsent.is_empty() {
-            // Nobody listens once the block has proved wrong.
+            // Nobody listens if the block itself could not be had.
             let _ = self.parts.entries.send(std::mem::take(&mut self.unsent));
         }
     }
 
-    /// The answer, with an empty list for its result.
+    /// The answer, whose list now holds only how many entries it had.
     pub(super) fn finish(self) -> Vec<u8> {
         self.text
     }
@@ -83,11 +83,12 @@ impl Lifting {
     fn append_between_strings(&mut self, byte: u8) {
         match (byte, self.depth, self.entry) {
             (b'"', ..) => self.string = Some(self.text.len() + 1),
-            (b',', 2, Some(start)) => return self.lift_entry(start),
+            (b',', 2, Some(start)) if self.lifted < MOST_ENTRIES => return self.lift_entry(start),
             (b']', 2, Some(start)) => {
                 if self.lifted > 0 || !self.text[start..].trim_ascii().is_empty() {
                     self.lift_entry(start);
                 }
+                self.text.extend(self.lifted.to_string().bytes());
                 (self.depth, self.entry) = (1, None);
             }
             (b'[', 1, _) if self.is_at_result() => {
@@ -106,7 +107,7 @@ impl Lifting {
     }
 
     fn lift_entry(&mut self, start: usize) {
-        self.unsent.push((self.lifted, files::text(&self.text[start..]).into()));
+        self.unsent.push(files::text(&self.text[start..]).into());
         self.text.truncate(start);
         self.lifted += 1;
     }
@@ -122,7 +123,7 @@ mod tests {
 
     use super::*;
 
-    fn lift(whole: &[u8], chunk: usize, codes: &Codes) -> (Vec<u8>, Vec<Entry>) {
+    fn lift(whole: &[u8], chunk: usize, codes: &Codes) -> (Vec<u8>, Vec<String>) {
         let (entries, lifted) = mpsc::channel();
         let mut lifting = Lifting::new(Parts { codes: codes.clone(), entries });
         whole.chunks(chunk).for_each(|chunk| lifting.append(chunk));
@@ -134,7 +135,6 @@ mod tests {
         for whole in [
             r#"{"id":1,"error":{"message":"a \"result\":[1,2]","data":{"result":[1,2]}}}"#,
             r#"{"id":1,"warnings":[1,2],"result":{"a":[1,2]}}"#,
-            r#"{"id":1,"result":[ ]}"#,
             "<html>]}[502, \"bad {gateway}]</html>",
         ] {
             assert_eq!(lift(whole.as_bytes(), 3, &Codes::default()), (whole.into(), Vec::new()));
@@ -144,8 +144,14 @@ mod tests {
     #[test]
     fn an_entry_keeps_its_place_after_one_that_is_null_or_left_out() {
         let (rest, entries) = lift(br#"{"result":[null,,{},]}"#, 1, &Codes::default());
-        let expected = ["null", "", "{}", ""].map(String::from).into_iter().enumerate();
-        assert_eq!((&*rest, entries), (&br#"{"result":[]}"#[..], expected.collect()));
+        let expected = ["null", "", "{}", ""].map(String::from);
+        assert_eq!((&*rest, entries), (&br#"{"result":[4]}"#[..], expected.into()));
+    }
+
+    #[test]
+    fn a_list_of_commas_makes_only_so_many_entries() {
+        let whole = format!(r#"{{"result":[{}]}}"#, ",".repeat(3 * MOST_ENTRIES));
+        assert_eq!(lift(whole.as_bytes(), 1 << 16, &Codes::default()).1.len(), MOST_ENTRIES + 1);
     }
 
     proptest! {
@@ -161,10 +167,10 @@ mod tests {
             let (whole, codes) = (json!({ "id": 1, "result": entries, "z": [2, 3] }), Codes::default());
             let whole = if is_pretty { format!("{whole:#}") } else { whole.to_string() };
             let (rest, lifted) = lift(whole.as_bytes(), chunk, &codes);
-            prop_assert_eq!(serde_json::from_slice::<Value>(&rest)?, json!({ "id": 1, "result": [], "z": [2, 3] }));
+            prop_assert_eq!(serde_json::from_slice::<Value>(&rest)?, json!({ "id": 1, "result": [texts.len()], "z": [2, 3] }));
             prop_assert_eq!(lifted.len(), texts.len());
-            for (at, entry) in lifted {
-                let (entry, text) = (serde_json::from_str::<Value>(&entry)?, &texts[at]);
+            for (entry, text) in lifted.iter().zip(&texts) {
+                let entry: Value = serde_json::from_str(entry)?;
                 let (code, expected) = (entry["code"].as_str().unwrap(), Codes::default().get(text));
                 prop_assert_eq!(code.starts_with('#'), expected.is_ok() && !is_pretty);
                 prop_assert_eq!((codes.get(code), &entry["notes"]), (expected, &json!([text, {}])));

@@ -1,6 +1,7 @@
 //! Recording from a node, and following one, over JSON-RPC.
 
 mod archive;
+mod arriving;
 mod client;
 mod fetch;
 mod http;

@@ -1,14 +1,14 @@
 //! Recording a block or a transaction. Nothing is returned unless it agrees with its header and
 //! replays.
 
-use std::collections::HashMap;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use alloy_evm::EvmEnv;
 use alloy_primitives::{B256, KECCAK256_EMPTY, U64};
+use itertools::Itertools;
 use quick_cache::sync::Cache;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -42,6 +42,8 @@ pub struct Recorder {
     pub(super) rules: Rules,
     pub(super) wants_traces: bool,
     lacked_traces: AtomicBool,
+    /// The block before which a fork asks for diffs with their codes.
+    pub(super) codes_until: AtomicU64,
     pub(super) has_block: Cache<B256, bool>,
     pub(super) outcomes: Cache<B256, Arc<[Outcome]>>,
 }
@@ -75,7 +77,7 @@ pub(super) enum Wanted {
 }
 
 /// What `prestateTracer` is asked for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Trace {
     Prestate,
     Diff,
@@ -90,6 +92,7 @@ impl Recorder {
             rules,
             wants_traces: traces,
             lacked_traces: false.into(),
+            codes_until: 0.into(),
             has_block: Cache::new(1024),
             outcomes: Cache::new(16),
         }
@@ -225,13 +228,13 @@ impl Recorder {
         Ok(recording)
     }
 
-    /// `None` if the node refuses.
+    /// How many entries it has, or `None` if the node refuses.
     pub(super) fn block_trace(
         &self,
         number: u64,
         trace: Trace,
         parts: Parts,
-    ) -> Result<Option<()>, Failure> {
+    ) -> Result<Option<usize>, Failure> {
         if_offered(self.node.ask_trace(json!([U64::from(number), trace.options()]), &parts))
     }
 
@@ -241,20 +244,19 @@ impl Recorder {
         transactions: &mut [Transaction],
         whole: bool,
     ) -> Result<()> {
-        let mut traces = [HashMap::new(), HashMap::new()];
+        let mut traces = [Vec::new(), Vec::new()];
         if draft.has_traces && transactions.len() > usize::from(!whole) {
             for (kept, trace) in traces.iter_mut().zip([Trace::Prestate, Trace::Diff]) {
                 let ((entries, arrived), codes) = (mpsc::channel(), draft.codes.clone());
                 let number = draft.block.header.number;
-                if self.block_trace(number, trace, Parts { codes, entries })?.is_some() {
-                    kept.extend(arrived.try_iter().flatten());
-                }
+                let count = self.block_trace(number, trace, Parts { codes, entries })?;
+                kept.extend(arrived.try_iter().flatten().tail(count.unwrap_or(0)));
             }
         }
         let [pres, diffs] = traces;
 
         for (at, tx) in transactions.iter_mut().enumerate() {
-            let in_bulk = pres.get(&at).zip(diffs.get(&at)).is_some_and(|(pre, diff)| {
+            let in_bulk = pres.get(at).zip(diffs.get(at)).is_some_and(|(pre, diff)| {
                 tx.attach_entries(pre, diff, &draft.block, &draft.codes).is_ok()
             });
             if !(in_bulk && draft.verify(tx)?.is_none()) {

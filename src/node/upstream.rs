@@ -1,9 +1,6 @@
 //! A node as the chain that a fork follows. State is asked for by block hash (EIP-1898), so no
 //! read can be from the other side of a reorganisation.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError, mpsc};
 use std::thread::{self, ScopedJoinHandle};
 
 use alloy_primitives::{Address, B256, U64, U256};
@@ -11,11 +8,10 @@ use revm::bytecode::Bytecode;
 use serde_json::json;
 
 use super::Recorder;
-use super::lifting::Parts;
-use super::record::{Setback, Trace, Wanted};
+use super::record::{Setback, Wanted};
 use crate::error::{Error, Result};
 use crate::mirage::{Check, Detail, Pin, Upstream};
-use crate::recording::json::{BlockJson, Codes};
+use crate::recording::json::BlockJson;
 use crate::recording::{Block, Recording};
 use crate::world::{Account, bytecode};
 
@@ -40,17 +36,11 @@ impl Upstream for Recorder {
         }
     }
 
-    fn unchecked(
-        &self,
-        number: u64,
-        new_codes: bool,
-        check: Check<'_>,
-    ) -> Result<Option<Recording>> {
+    fn unchecked(&self, number: u64, check: Check<'_>) -> Result<Option<Recording>> {
         if !self.wants_traces {
             return Ok(None);
         }
-        let diff = if new_codes { Trace::Diff } else { Trace::DiffWithoutCodes };
-        self.with_arriving_traces(number, diff, check).or_else(|setback| match setback {
+        self.with_arriving_traces(number, check).or_else(|setback| match setback {
             Setback::Error(error) => Err(self.blame(number, &error.to_string())),
             Setback::Inconsistent(_) => Ok(None),
         })
@@ -78,54 +68,11 @@ impl Upstream for Recorder {
 }
 
 impl Recorder {
-    fn with_early_receipts(&self, number: u64) -> Result<Recording, Setback> {
+    pub(super) fn with_early_receipts(&self, number: u64) -> Result<Recording, Setback> {
         thread::scope(|scope| {
             let ask = || self.node.ask_if_there("eth_getBlockReceipts", json!([U64::from(number)]));
             let asked = scope.spawn(ask);
             self.with_receipts(number, || join(asked).ok()?)
-        })
-    }
-
-    /// Asks for all parts of a block at once.
-    fn with_arriving_traces(
-        &self,
-        number: u64,
-        diff: Trace,
-        check: Check<'_>,
-    ) -> Result<Option<Recording>, Setback> {
-        let codes = &Codes::default();
-        thread::scope(|scope| {
-            let mut traces = [Trace::Prestate, diff].map(|trace| {
-                let (entries, arriving) = mpsc::channel();
-                let parts = Parts { codes: codes.clone(), entries };
-                let asked = scope.spawn(move || self.block_trace(number, trace, parts));
-                (asked, arriving.into_iter().flatten())
-            });
-            let mut recording = self.with_early_receipts(number)?;
-            let Recording { block, transactions, .. } = &mut recording;
-            let (block, count, is_sound) = (&*block, transactions.len(), AtomicBool::new(true));
-
-            // The heaviest goes first, or it could be left to run alone at the end.
-            let by_gas = Mutex::new(BTreeMap::new());
-            let waiting = || by_gas.lock().unwrap_or_else(PoisonError::into_inner);
-            let is_whole = rayon::in_place_scope(|jobs| {
-                for (at, tx) in transactions.iter_mut().enumerate() {
-                    let entries = traces.each_mut().map(|(_, rest)| rest.find(|it| it.0 == at));
-                    let [Some((_, pre)), Some((_, diff))] = entries else { return Ok(false) };
-                    waiting().insert((tx.outcome.gas_used, at), (tx, pre, diff));
-                    jobs.spawn(|_| {
-                        let (_, (tx, pre, diff)) = waiting().pop_last().expect("one for each job");
-                        let fits = tx.attach_entries(&pre, &diff, block, codes).is_ok();
-                        is_sound.fetch_and(fits && check(block, tx), Ordering::Relaxed);
-                    });
-                }
-                let ended = traces.map(|(asked, mut rest)| {
-                    rest.all(|(at, _)| at < count) && matches!(join(asked), Ok(Some(())))
-                });
-                // The traces were asked for by number, so they are this block's only if it still is.
-                Ok::<_, Error>(ended == [true; 2] && self.node.block_hash(number)? == block.hash)
-            })?;
-            Ok((is_whole && is_sound.into_inner()).then_some(recording))
         })
     }
 
@@ -134,6 +81,6 @@ impl Recorder {
     }
 }
 
-fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+pub(super) fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -107,8 +107,10 @@ impl Driver {
         let (head, settings) = (self.anvil.head()?, chain.fork.settings.clone());
         for number in chain.controls.read_on_anvil.max(self.forked_after) + 1..=head {
             let checked = || Upstream::block(&self.anvil, number, Detail::Traces);
-            let Recording { block, transactions, .. } =
-                self.anvil.unchecked(number, true, &|_, _| true)?.map_or_else(checked, Ok)?;
+            let Recording { block, transactions, .. } = self
+                .anvil
+                .unchecked(number, &|_, _, has_codes| has_codes)?
+                .map_or_else(checked, Ok)?;
             for tx in transactions {
                 if is_replay(&tx, &block) {
                     keep_changed(chain, &tx.outcome);

@@ -131,13 +131,8 @@ impl Upstream for Source {
         self.ask(|upstream| upstream.block(number, detail))
     }
 
-    fn unchecked(
-        &self,
-        number: u64,
-        new_codes: bool,
-        check: Check<'_>,
-    ) -> Result<Option<Recording>> {
-        self.ask(|upstream| upstream.unchecked(number, new_codes, check))
+    fn unchecked(&self, number: u64, check: Check<'_>) -> Result<Option<Recording>> {
+        self.ask(|upstream| upstream.unchecked(number, check))
     }
 
     fn account(&self, after: Pin, address: Address) -> Result<Option<(Account, Option<Bytecode>)>> {

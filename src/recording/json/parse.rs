@@ -133,10 +133,11 @@ impl Visitor<'_> for WordVisitor {
         let prefixed = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
         let digits = prefixed.or((text.len() == 64).then_some(text));
         let digits = digits.ok_or_else(|| refuse("lacks 0x, so it may be decimal or hex"))?;
-        let digits = digits.trim_start_matches('0').as_bytes();
+        let digits = if digits.len() > 64 { digits.trim_start_matches('0') } else { digits };
         let start = 64_usize.checked_sub(digits.len());
         let mut padded = [b'0'; 64];
-        padded[start.ok_or_else(|| refuse("is too large for 256 bits"))?..].copy_from_slice(digits);
+        padded[start.ok_or_else(|| refuse("is too large for 256 bits"))?..]
+            .copy_from_slice(digits.as_bytes());
         let bytes = alloy_primitives::hex::decode_to_array::<_, 32>(padded);
         Ok(Word(U256::from_be_bytes(bytes.map_err(|_| refuse("is not hex"))?)))
     }

@@ -116,6 +116,17 @@ fn a_reset_after_a_kill_keeps_all_of_the_old_state_in_one_file() {
 }
 
 #[test]
+fn a_snapshot_from_before_a_reset_does_not_bring_the_old_state_back() {
+    let (sandbox, anvil) = (Sandbox::new(), Anvil::start(&[]));
+    let fork = Fork::following(&sandbox, &anvil.url, &[]);
+    fork.rpc("anvil_setBalance", json!([FRIEND, 1]));
+    let snapshot = fork.rpc("evm_snapshot", json!([]));
+    fork.rpc("mirage_reset", json!([]));
+    assert_eq!(fork.rpc("evm_revert", json!([snapshot])), false);
+    assert!(fork.balance(FRIEND).is_zero());
+}
+
+#[test]
 fn state_is_not_resumed_on_another_chain_nor_thrown_away_if_damaged() {
     let (sandbox, anvil, other) =
         (Sandbox::new(), Anvil::start(&[]), Anvil::start(&["--gas-limit", "9000000"]));

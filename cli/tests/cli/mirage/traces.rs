@@ -22,20 +22,31 @@ fn after(number: u64, proxy: &Proxy) -> Follower {
     Follower::new(Arc::new(upstream), number, Settings::default()).unwrap()
 }
 
+fn lacks_codes(request: &Request) -> bool {
+    request.params[1]["tracerConfig"]["disableCode"] == true
+}
+
 fn accounts(side: &mut Value) -> impl Iterator<Item = &mut Value> {
     side.as_object_mut().unwrap().values_mut()
 }
 
-/// Follows a block of two payments, and returns how many traces that took.
-fn traces_for_two_payments(fault: fn(&Request) -> Reply) -> usize {
+fn with_two_payments(opening_balance: u64) -> Anvil {
     let anvil = Anvil::start(&[]);
+    anvil.rpc("anvil_setBalance", json!([TRADER, U64::from(opening_balance)]));
     for from in &anvil.accounts[1..3] {
         anvil.send(json!({ "from": from, "to": TRADER, "value": "0x1" }));
     }
+    anvil.mine();
+    anvil
+}
+
+/// Follows that block, and returns how many traces it took.
+fn traces_for_two_payments(fault: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> usize {
+    let anvil = with_two_payments(0);
     let proxy = Proxy::start(&anvil.url, move |request| {
         if request.method == BLOCK_TRACE { fault(request) } else { Reply::Forward }
     });
-    let real = after(anvil.mine() - 1, &proxy).step().unwrap().unwrap().real;
+    let real = after(0, &proxy).step().unwrap().unwrap().real;
     let paid = real.iter().map(|real| real.tx.outcome.written((TRADER, Field::Balance)));
     assert_eq!(paid.collect::<Vec<_>>(), [1, 2].map(|wei| Some(U256::from(wei))));
     proxy.count("debug_")
@@ -47,82 +58,84 @@ fn a_list_of_traces_that_does_not_fit_the_block_is_asked_for_again() {
         edited(request, |traces| edit(traces.as_array_mut().unwrap()))
     }
     assert_eq!(traces_for_two_payments(|_| Reply::Forward), 2);
-    assert_eq!(traces_for_two_payments(|it| list(it, |all| all.push(all[0].clone()))), 4);
-    assert_eq!(traces_for_two_payments(|it| list(it, |all| all.truncate(1))), 6);
-    assert_eq!(traces_for_two_payments(|it| list(it, |all| all[0] = Value::Null)), 6);
-    assert_eq!(traces_for_two_payments(|it| list(it, |all| all.reverse())), 8);
+    assert_eq!(traces_for_two_payments(|it| list(it, |all| all.push(all[0].clone()))), 6);
+    assert_eq!(traces_for_two_payments(|it| list(it, |all| all.truncate(1))), 8);
+    assert_eq!(traces_for_two_payments(|it| list(it, |all| all[0] = Value::Null)), 8);
+    assert_eq!(traces_for_two_payments(|it| list(it, |all| all.reverse())), 10);
 }
 
 #[test]
-fn a_trace_that_is_cut_short_goes_on_with_the_next_attempt() {
-    let cut = |request: &Request| {
-        let whole = json!({ "id": 1, "result": request.result() }).to_string();
-        Reply::Http(200, whole[..whole.len() - if request.earlier == 0 { 20 } else { 0 }].into())
-    };
-    assert_eq!(traces_for_two_payments(cut), 3);
+fn nothing_is_taken_from_an_attempt_that_failed() {
+    // Its traces agree with each other and with the receipts, and have another balance.
+    let other = with_two_payments(100);
+    let failures: [fn(Value) -> String; 2] = [
+        |result| json!({ "id": 2, "result": result }).to_string(),
+        |result| format!(r#"{{"id":1,"result":{result}"#),
+    ];
+    for (failure, then_empty) in failures.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let url = other.url.clone();
+        traces_for_two_payments(move |request| match request.earlier % 4 {
+            0 | 1 => Reply::Http(200, failure(request.result_from(&url))),
+            _ if then_empty => Reply::Result(json!([])),
+            _ => Reply::Forward,
+        });
+    }
 }
 
 #[test]
-fn traces_are_not_taken_from_the_answer_to_another_request() {
-    let foreign = |request: &Request| {
-        Reply::Http(400, json!({ "id": 2, "result": request.result() }).to_string())
-    };
-    assert_eq!(traces_for_two_payments(foreign), 8);
-}
-
-#[test]
-fn codes_that_a_diff_leaves_out_come_from_the_run() {
+fn a_diff_is_asked_for_with_its_codes_once_that_has_helped() {
     let anvil = Anvil::start(&[]);
     let last = Example::deploy(&anvil).trade(&anvil, 0);
-    let proxy = Proxy::start(&anvil.url, |request| {
-        let is_diff = request.params[1]["tracerConfig"]["diffMode"] == true;
-        assert!(!is_diff || !request.result().to_string().contains("code"));
-        Reply::Forward
-    });
-    let mut fork = after(0, &proxy);
-    let followed = catch_up(&mut fork);
-    assert_eq!(proxy.count("debug_"), 2 * last as usize);
-
     let recorder = Recorder::new(Node::new(&anvil.url).unwrap(), Default::default(), true);
     let recorded = (1..=last).flat_map(|number| recorder.block(number).unwrap().transactions);
     let recorded: Vec<_> = recorded.map(|tx| tx.outcome).collect();
-    let real = followed.into_iter().flat_map(|block| block.real);
-    assert_eq!(real.map(|real| real.tx.outcome).collect::<Vec<_>>(), recorded);
     assert!(recorded.iter().filter(|outcome| !outcome.codes.is_empty()).count() > 4);
+
+    // anvil gives no hash in place of a code.
+    let answers: [fn(&Request) -> Reply; 3] = [
+        |_| Reply::Forward,
+        |_| Reply::Error(-32602, "unknown option"),
+        |request| {
+            each_trace(request, true, |diff| {
+                let created = accounts(&mut diff["post"]).filter(|it| it["balance"].is_null());
+                created.for_each(|account| account["codeHash"] = json!(B256::repeat_byte(1)));
+            })
+        },
+    ];
+    for answer in answers {
+        let proxy = Proxy::start(&anvil.url, move |request| {
+            if lacks_codes(request) { answer(request) } else { Reply::Forward }
+        });
+        let mut fork = after(0, &proxy);
+        let before = proxy.count("");
+        let first = fork.step().unwrap();
+        assert!(proxy.count("") - before <= 10);
+        let real = first.into_iter().chain(catch_up(&mut fork)).flat_map(|block| block.real);
+        assert_eq!(real.map(|real| real.tx.outcome).collect::<Vec<_>>(), recorded);
+        assert_eq!(proxy.count("debug_"), 2 * last as usize + 2);
+    }
 }
 
 #[test]
-fn a_code_hash_that_a_diff_states_is_held_against_the_run() {
+fn a_new_code_is_not_taken_on_the_word_of_a_wrong_prestate() {
     let anvil = Anvil::start(&[]);
-    anvil.deploy(&alloy_primitives::hex!("60015ff3"), &[], U256::ZERO);
-    let proxy = Proxy::start(&anvil.url, |request| {
-        if request.params[1]["tracerConfig"]["disableCode"] != true {
-            return Reply::Forward;
-        }
-        each_trace(request, true, |diff| {
-            let created = accounts(&mut diff["post"]).filter(|it| it["balance"].is_null());
-            created.for_each(|account| account["codeHash"] = json!(B256::repeat_byte(1)));
-        })
-    });
-    catch_up(&mut after(0, &proxy));
-    assert_eq!(proxy.count("debug_"), 4);
-}
-
-#[test]
-fn on_base_a_diff_is_asked_for_with_its_codes() {
-    let anvil = Anvil::start(&["--network", "optimism", "--chain-id", "8453"]);
-    let proxy = Proxy::start(&anvil.url, |request| match request.params.to_string() {
-        params if params.contains("disableCode") => Reply::Error(-32602, "not on Base"),
+    anvil.rpc("anvil_setBalance", json!([TRADER, "0x1"]));
+    // Its code is that account's balance.
+    let creation = alloy_primitives::hex::decode(format!("73{TRADER:x}315f5260205ff3")).unwrap();
+    anvil.deploy(&creation, &[], U256::ZERO);
+    let proxy = Proxy::start(&anvil.url, |request| match request.earlier {
+        0 | 1 => each_trace(request, false, |pre| {
+            pre[format!("{TRADER:#x}")]["balance"] = json!("0x2");
+        }),
         _ => Reply::Forward,
     });
-    anvil.deploy(&alloy_primitives::hex!("60015ff3"), &[], U256::ZERO);
-    catch_up(&mut after(0, &proxy));
-    assert_eq!(proxy.count("debug_"), 2);
+    let real = after(0, &proxy).step().unwrap().unwrap().real;
+    assert_eq!(real[0].tx.outcome.codes[0].original_byte_slice(), B256::with_last_byte(1));
 }
 
 #[test]
 #[ignore = "needs the corpus"]
-fn mainnet_blocks_from_a_node_that_states_no_code_hash_are_as_recorded() {
+fn mainnet_blocks_with_hashes_in_place_of_new_codes_are_as_recorded() {
     let (folder, mut codes) = (corpus("mainnet"), 0);
     let server = serve(folder.as_ref());
     for stored in &library(folder.as_ref()).recordings {
@@ -141,11 +154,10 @@ fn mainnet_blocks_from_a_node_that_states_no_code_hash_are_as_recorded() {
                 ("eth_getBlockByNumber", Ok(asked)) if asked < number => {
                     Reply::Result(json!({ "hash": hashes.get(&asked) }))
                 }
-                _ => each_trace(request, true, |diff| {
-                    for side in ["pre", "post"] {
-                        accounts(&mut diff[side]).for_each(|it| it["codeHash"] = Value::Null);
-                    }
+                _ if lacks_codes(request) => edited(request, |diffs| {
+                    assert!(!diffs.to_string().contains(r#""code":"#));
                 }),
+                _ => Reply::Forward,
             }
         });
         let followed = after(number - 1, &proxy).step();
