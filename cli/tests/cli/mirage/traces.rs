@@ -134,6 +134,22 @@ fn a_new_code_is_not_taken_on_the_word_of_a_wrong_prestate() {
 }
 
 #[test]
+fn a_trace_that_cannot_be_checked_is_not_trusted_without_its_codes() {
+    let anvil = Anvil::start(&["--network", "optimism", "--chain-id", "8453"]);
+    let native = "0xB20f000000000000000000000000000000000000";
+    anvil.send(json!({ "from": anvil.accounts[1], "to": native }));
+    anvil.mine();
+    let proxy = Proxy::start(&anvil.url, |request| match lacks_codes(request) {
+        true => Reply::Forward,
+        false => each_trace(request, true, |diff| {
+            diff["post"][format!("{TRADER:#x}")] = json!({ "code": "0xef" });
+        }),
+    });
+    let real = after(0, &proxy).step().unwrap().unwrap().real;
+    assert_eq!(real[0].tx.outcome.codes[0].original_byte_slice(), [0xef]);
+}
+
+#[test]
 #[ignore = "needs the corpus"]
 fn mainnet_blocks_with_hashes_in_place_of_new_codes_are_as_recorded() {
     let (folder, mut codes) = (corpus("mainnet"), 0);
