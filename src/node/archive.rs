@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{Node, Recorder};
 use crate::backfill::Archive;
-use crate::chain::is_written_as_block_begins;
+use crate::chain::{SYSTEM_CONTRACTS, is_written_as_block_begins};
 use crate::error::{Error, Result};
 use crate::outcome::Outcome;
 use crate::recording::{Block, Case, Stored, Transaction};
@@ -85,6 +85,26 @@ impl<'a> MidBlock<'a> {
             }
         }
         Ok(self.take_read())
+    }
+
+    /// After all of `block`'s transactions, the first of `keys` that the node has another word for.
+    pub(super) fn contradicted(&self, keys: &[Key], block: &Block) -> Result<Option<Key>> {
+        let after = Self::new(self.node, self.number.saturating_add(1));
+        let paid = block.paid_outside_transactions();
+        for &key @ (address, field) in keys {
+            let outside = match field {
+                // What system calls write, and who is paid for an uncle, is not known here.
+                Field::Slot(_) if SYSTEM_CONTRACTS.contains(&address) => continue,
+                Field::Balance if !block.ommers.is_empty() => continue,
+                Field::Destroyed => continue,
+                Field::Balance => paid.get(&address).copied().unwrap_or_default(),
+                _ => U256::ZERO,
+            };
+            if self.word(key)?.saturating_add(outside) != after.word(key)? {
+                return Ok(Some(key));
+            }
+        }
+        Ok(None)
     }
 
     fn word(&self, key @ (address, field): Key) -> Result<U256> {

@@ -3,6 +3,7 @@
 mod archive;
 mod arriving;
 mod client;
+mod draft;
 mod fetch;
 mod http;
 mod lifting;

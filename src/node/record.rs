@@ -1,38 +1,27 @@
 //! Recording a block or a transaction. Nothing is returned unless it agrees with its header and
 //! replays.
 
-use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use alloy_evm::EvmEnv;
-use alloy_primitives::{B256, KECCAK256_EMPTY, U64};
-use itertools::Itertools;
+use alloy_primitives::{B256, U64};
 use quick_cache::sync::Cache;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Node;
-use super::archive::MidBlock;
 use super::client::{Failure, Kind};
+use super::draft::Draft;
 use super::lifting::Parts;
-use crate::abi::Abi;
 use crate::error::{Error, Result};
-use crate::exec::execute;
-use crate::outcome::{Difference, Outcome};
-use crate::recording::json::{BlockJson, Codes, ReceiptJson};
-use crate::recording::{Block, Case, Recording, Transaction, parse};
-use crate::replay::Mismatch;
-use crate::report;
+use crate::outcome::Outcome;
+use crate::recording::json::{BlockJson, ReceiptJson};
+use crate::recording::{Recording, Transaction, parse};
 use crate::rules::Rules;
-use crate::world::{Account, Unknown};
 
 /// How often a block is started again when the node's answers about it do not fit together.
 const RESTARTS: u32 = 3;
-
-/// Each round of fetching lets a replay get further.
-const MAX_ROUNDS: usize = 300;
 
 /// Records from a node.
 #[derive(Debug)]
@@ -41,7 +30,7 @@ pub struct Recorder {
     pub node: Node,
     pub(super) rules: Rules,
     pub(super) wants_traces: bool,
-    lacked_traces: AtomicBool,
+    pub(super) lacked_traces: AtomicBool,
     /// The block before which a fork asks for diffs with their codes.
     pub(super) codes_until: AtomicU64,
     pub(super) has_block: Cache<B256, bool>,
@@ -53,18 +42,6 @@ pub(super) enum Setback {
     /// The answers may be from two sides of a reorganisation.
     Inconsistent(String),
     Error(Error),
-}
-
-/// A block on its way to being a recording.
-struct Draft<'a> {
-    node: &'a Node,
-    block: Block,
-    env: Arc<EvmEnv>,
-    /// The state before the transaction at hand, if the diffs of all earlier ones are known.
-    state: MidBlock<'a>,
-    codes: Codes,
-    has_traces: bool,
-    wanted: Wanted,
 }
 
 /// What is recorded of a block.
@@ -150,10 +127,7 @@ impl Recorder {
     fn attempt(&self, number: u64, wanted: Wanted) -> Result<Recording, Setback> {
         let only = if let Wanted::Only(hash) = wanted { Some(hash) } else { None };
         let Recording { block, mut transactions, .. } = self.with_receipts(number, || None)?;
-        let env = Arc::new(self.rules.env(&block)?);
-        let state = MidBlock::new(&self.node, number);
-        let (codes, has_traces) = (Codes::default(), self.wants_traces);
-        let mut draft = Draft { node: &self.node, block, env, state, codes, has_traces, wanted };
+        let mut draft = Draft::new(self, block, wanted)?;
         let mut from = 0;
         if let Some(hash) = only {
             let at = transactions.iter().position(|tx| tx.hash == hash);
@@ -163,12 +137,10 @@ impl Recorder {
         }
 
         // One transaction needs the earlier ones only if its own trace is not enough.
-        let alone = only.is_some() && has_traces && draft.suffices_alone(&mut transactions[from]);
-        let completed = if alone {
-            Ok(())
-        } else {
-            self.complete(&mut draft, &mut transactions, only.is_none())
-        };
+        let alone =
+            only.is_some() && self.wants_traces && draft.suffices_alone(&mut transactions[from]);
+        let completed =
+            if alone { Ok(()) } else { draft.complete(&mut transactions, only.is_none()) };
         // Traces and state were asked for by number, so they are this block's only if it still is.
         if !transactions.is_empty() && self.node.block_hash(number)? != draft.block.hash {
             return Err(Setback::Inconsistent(
@@ -237,181 +209,6 @@ impl Recorder {
     ) -> Result<Option<usize>, Failure> {
         if_offered(self.node.ask_trace(json!([U64::from(number), trace.options()]), &parts))
     }
-
-    fn complete(
-        &self,
-        draft: &mut Draft<'_>,
-        transactions: &mut [Transaction],
-        whole: bool,
-    ) -> Result<()> {
-        let mut traces = [Vec::new(), Vec::new()];
-        if draft.has_traces && transactions.len() > usize::from(!whole) {
-            for (kept, trace) in traces.iter_mut().zip([Trace::Prestate, Trace::Diff]) {
-                let ((entries, arrived), codes) = (mpsc::channel(), draft.codes.clone());
-                let number = draft.block.header.number;
-                let count = self.block_trace(number, trace, Parts { codes, entries })?;
-                kept.extend(arrived.try_iter().flatten().tail(count.unwrap_or(0)));
-            }
-        }
-        let [pres, diffs] = traces;
-
-        for (at, tx) in transactions.iter_mut().enumerate() {
-            let in_bulk = pres.get(at).zip(diffs.get(at)).is_some_and(|(pre, diff)| {
-                tx.attach_entries(pre, diff, &draft.block, &draft.codes).is_ok()
-            });
-            if !(in_bulk && draft.verify(tx)?.is_none()) {
-                self.complete_alone(draft, tx).map_err(|error| {
-                    Error::Node(format!("transaction {} ({}): {error}", tx.index, tx.hash))
-                })?;
-            }
-            draft.state.advance(&tx.outcome);
-        }
-        Ok(())
-    }
-
-    fn complete_alone(&self, draft: &mut Draft<'_>, tx: &mut Transaction) -> Result<()> {
-        let mut problem = Err(String::new());
-        for _ in 0..2 {
-            if !draft.has_traces {
-                break;
-            }
-            problem = match draft.trace_alone(tx) {
-                Ok(Ok(())) => match draft.verify(tx)? {
-                    None => return Ok(()),
-                    Some(problem) => Ok(problem),
-                },
-                Ok(Err(malformed)) => Err(malformed),
-                Err(Failure { kind: Kind::Refused, message, .. }) => Err(message),
-                Err(Failure { kind: Kind::Unsupported, .. }) => {
-                    self.lacked_traces.store(true, Ordering::Relaxed);
-                    draft.has_traces = false;
-                    break;
-                }
-                Err(failure) => return Err(failure.into()),
-            };
-        }
-        if !draft.has_traces || draft.wanted == Wanted::Mended {
-            return draft.execute(tx)?.map_err(|report| {
-                Error::Node(format!(
-                    "run on the node's state, it does not give its receipt. The fault is ours, or the \
-                     chain's rules are not the ones in the manifest, or that state is wrong: {report}"
-                ))
-            });
-        }
-
-        let (spec, chain) = (draft.env.cfg_env.spec, draft.block.chain_id);
-        // The receipt is vouched for by the header, so it tells whose fault this is.
-        let (report, gives_receipt) = problem.unwrap_or_else(|malformed| (malformed, true));
-        Err(Error::Node(if gives_receipt || matches!(draft.execute(tx), Ok(Ok(()))) {
-            format!(
-                "the node's trace is at fault: {report}\nWith --no-trace, it is recorded from the node's state instead."
-            )
-        } else {
-            format!(
-                "the replay does not give its receipt, and the node's state does not show the trace to be \
-                 wrong. The fault is ours, unless the block ran under other rules than {spec}'s, which \
-                 [chain.{chain}] in the manifest can name: {report}"
-            )
-        }))
-    }
-}
-
-impl Draft<'_> {
-    /// The inner error is a trace that makes no sense.
-    fn trace_alone(&mut self, tx: &mut Transaction) -> Result<Result<(), String>, Failure> {
-        let trace = |trace: Trace| {
-            self.node.ask_text("debug_traceTransaction", json!([tx.hash, trace.options()]))
-        };
-        let (pre, diff) = (trace(Trace::Prestate)?, trace(Trace::Diff)?);
-        Ok(parse(&pre)
-            .and_then(|pre| tx.attach_traces(pre, parse(&diff)?, &self.block, &self.codes)))
-    }
-
-    fn suffices_alone(&mut self, tx: &mut Transaction) -> bool {
-        matches!(self.trace_alone(tx), Ok(Ok(())))
-            && tx.absent_delegates().is_empty()
-            && self.replay(tx).is_ok_and(|(_, mismatch, _)| mismatch.is_none())
-    }
-
-    fn replay(&self, tx: &Transaction) -> Result<(Case, Option<Mismatch>, Vec<Unknown>)> {
-        let case = self.case(tx);
-        let run = execute(&case.recorded.pre, &case.env, &case.tx)?;
-        let mismatch = Mismatch::of(&case, &run);
-        Ok((case, mismatch, run.unknown))
-    }
-
-    fn case(&self, tx: &Transaction) -> Case {
-        Case::new(
-            Path::new("the node's trace").into(),
-            Arc::new(self.block.clone()),
-            self.env.clone(),
-            tx.clone(),
-        )
-    }
-
-    /// Replays `tx`, fetching what its trace left out. If it still differs, gives a report and
-    /// whether the replay agrees with the receipt all the same.
-    fn verify(&mut self, tx: &mut Transaction) -> Result<Option<(String, bool)>> {
-        let mut asked = Vec::new();
-        let mut rounds = 0..MAX_ROUNDS;
-        loop {
-            let (case, mismatch, mut unknown) = match self.replay(tx) {
-                Err(rejected @ Error::Rejected(_)) => {
-                    return Ok(Some((rejected.to_string(), true)));
-                }
-                // It cannot be checked, which its trials will say.
-                Err(Error::Native(_)) => return Ok(None),
-                replayed => replayed?,
-            };
-            // Absent accounts are empty, but for what some tracers do not look up (EIP-7702).
-            let mut left_out = tx.absent_delegates();
-            if mismatch.is_some() {
-                left_out.extend(tx.authorisations().map(|(authority, _)| authority));
-            }
-            unknown.retain(|unknown| match unknown {
-                _ if asked.contains(unknown) => false,
-                Unknown::Account(address) => left_out.contains(address),
-                _ => true,
-            });
-            if unknown.is_empty() || rounds.next().is_none() {
-                return Ok(mismatch.map(|mismatch| {
-                    let in_receipt = |difference: &Difference| !matches!(difference, Difference::State(..));
-                    let gives_receipt = !matches!(&mismatch, Mismatch::Differs(found) if found.iter().any(in_receipt));
-                    (report::mismatch(&case, &mismatch, &Abi::default()), gives_receipt)
-                }));
-            }
-            let mut supplied = self.state.supply(tx, &unknown)?;
-            supplied.accounts.retain(|_, account| *account != Account::EMPTY);
-            supplied.delegates.retain(|_, hash| *hash != KECCAK256_EMPTY);
-            self.block.block_hashes.extend(supplied.block_hashes.drain());
-            tx.pre.fill(&supplied);
-            asked.extend(unknown);
-        }
-    }
-
-    /// Makes the traces of `tx` by running it on the node's state. The inner error reports how
-    /// that differs from its receipt.
-    fn execute(&mut self, tx: &mut Transaction) -> Result<Result<(), String>> {
-        let run = execute(&self.state, &self.env, &tx.message());
-        tx.pre = self.state.take_read();
-        let run = run?;
-        // As a tracer would, give the code of every account, also where only its hash was read.
-        let left_out: Vec<_> = tx.pre.contracts().map(|(_, hash)| Unknown::Code(hash)).collect();
-        let codes = self.state.supply(tx, &left_out)?;
-        tx.pre.fill(&codes);
-        let parent = self.block.header.number.wrapping_sub(1);
-        self.block
-            .block_hashes
-            .extend(tx.pre.block_hashes.drain().filter(|(number, _)| *number != parent));
-        (tx.outcome.writes, tx.outcome.codes) =
-            (run.outcome.writes.clone(), run.outcome.codes.clone());
-        let differences = tx.outcome.differences(&run.outcome);
-        if differences.is_empty() {
-            return Ok(Ok(()));
-        }
-        let case = Case { source: Path::new("the receipt").into(), ..self.case(tx) };
-        Ok(Err(report::mismatch(&case, &Mismatch::Differs(differences), &Abi::default())))
-    }
 }
 
 /// `None` where the node refuses a method for a whole block, so that the caller can go by single
@@ -424,7 +221,7 @@ fn if_offered<T>(answer: Result<T, Failure>) -> Result<Option<T>, Failure> {
 }
 
 impl Trace {
-    fn options(self) -> Value {
+    pub(super) fn options(self) -> Value {
         let config = match self {
             Self::Prestate => json!({ "diffMode": false }),
             Self::Diff => json!({ "diffMode": true }),

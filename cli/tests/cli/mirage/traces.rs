@@ -134,6 +134,17 @@ fn a_new_code_is_not_taken_on_the_word_of_a_wrong_prestate() {
 }
 
 #[test]
+fn a_run_under_wrong_rules_is_not_believed_over_a_trace() {
+    // Its headers look like those of Paris, where the opcode `DIFFICULTY` gives another word.
+    let anvil = Anvil::start(&["--hardfork", "london"]);
+    let mut fork = on_node(&anvil.url, Settings::default());
+    let created = anvil.deploy(&alloy_primitives::hex!("4460005260206000f3"), &[], U256::ZERO);
+    let error = fork.step().unwrap_err().to_string();
+    let names = [&format!("disagree on account {created:#x}"), "[chain.31337] in the manifest"];
+    assert!(names.iter().all(|words| error.contains(words)), "{error}");
+}
+
+#[test]
 fn a_trace_that_cannot_be_checked_is_not_trusted_without_its_codes() {
     let anvil = Anvil::start(&["--network", "optimism", "--chain-id", "8453"]);
     let native = "0xB20f000000000000000000000000000000000000";
