@@ -8,13 +8,12 @@ use shadowtest::mirage::{
     Activity, Adapter, Catalog, Dropped, Fate, Follower, Kind, Mode, Network, Recordings, Router,
     RouterOptions, Settings, Strategy,
 };
-use shadowtest::node::{Node, Recorder};
 use shadowtest_testkit::Anvil;
 use shadowtest_testkit::defi::{Tokens, UNIT, Uniswap};
 
 use crate::common::library;
 use crate::corpus::corpus;
-use crate::mirage::{in_mode, tx};
+use crate::mirage::{in_mode, recorder, tx};
 
 #[derive(Debug)]
 struct EverythingIsAVault(Address);
@@ -46,8 +45,7 @@ fn options_select_and_drop_but_never_reorder() {
     anvil.send(json!({ "from": from[8], "data": "0x00" }));
     anvil.mine();
 
-    let upstream =
-        Arc::new(Recorder::new(Node::new(&anvil.url).unwrap(), Default::default(), true));
+    let upstream = Arc::new(recorder(&anvil.url));
     let follow = |router: Router, broke: bool| {
         let mut fork =
             Follower::new(upstream.clone(), start, Settings { router, ..in_mode(Mode::Watched) })

@@ -9,12 +9,11 @@ use std::time::Duration;
 use alloy_primitives::{Address, U256};
 use serde_json::json;
 use shadowtest::mirage::{Follower, Mode, Poller, Progress, Settings};
-use shadowtest::node::{Node, Recorder};
 use shadowtest::{Field, State};
 use shadowtest_testkit::example::Example;
 use shadowtest_testkit::{Anvil, Proxy, Reply, calldata};
 
-use super::{ETHER, TRADER, catch_up, deposit, in_mode, on_node, receipts, word};
+use super::{ETHER, TRADER, catch_up, deposit, in_mode, on_node, receipts, recorder, word};
 
 #[test]
 fn local_deposits_last_through_traffic_and_a_reorganisation() {
@@ -99,7 +98,7 @@ fn a_live_fork_warns_of_lag_and_skips_no_block_across_an_outage() {
         if DOWN.load(Relaxed) { Reply::Http(401, String::new()) } else { Reply::Forward }
     });
     (0..20).for_each(|_| _ = anvil.mine());
-    let upstream = Recorder::new(Node::new(&proxy.url).unwrap(), Default::default(), true);
+    let upstream = recorder(&proxy.url);
     let mut fork = Follower::near_head(Arc::new(upstream), 16, Settings::default()).unwrap();
     let (mut numbers, mut lags, mut pauses) = (Vec::new(), Vec::new(), 0);
     fork.live(Poller::new(Duration::from_millis(5), 4), |_, progress| {

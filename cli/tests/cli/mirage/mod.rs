@@ -28,8 +28,12 @@ fn receipts(block: &Followed) -> Vec<Option<(u64, Vec<Log>)>> {
     outcomes.map(|outcome| outcome.map(|it| (it.gas_used, it.logs.clone()))).collect()
 }
 
+pub(crate) fn recorder(url: &str) -> Recorder {
+    Recorder::new(Node::new(url).unwrap(), Default::default(), true)
+}
+
 fn on_node(url: &str, settings: Settings) -> Follower {
-    let upstream = Recorder::new(Node::new(url).unwrap(), Default::default(), true);
+    let upstream = recorder(url);
     Follower::near_head(Arc::new(upstream), 0, settings).unwrap()
 }
 

@@ -1,16 +1,17 @@
 //! What a fork makes of a node's traces, whole or faulty.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use alloy_primitives::{B256, U64, U256};
 use serde_json::{Value, json};
 use shadowtest::Field;
 use shadowtest::mirage::{Follower, Settings};
-use shadowtest::node::{Node, Recorder};
 use shadowtest_testkit::example::Example;
 use shadowtest_testkit::{Anvil, Proxy, Reply, Request};
 
-use super::{ETHER, TRADER, catch_up, on_node};
+use super::{ETHER, TRADER, catch_up, on_node, recorder};
 use crate::common::{VAULT, library, serve};
 use crate::corpus::corpus;
 use crate::fetch::{each_trace, edited};
@@ -18,7 +19,7 @@ use crate::fetch::{each_trace, edited};
 const BLOCK_TRACE: &str = "debug_traceBlockByNumber";
 
 fn after(number: u64, proxy: &Proxy) -> Follower {
-    let upstream = Recorder::new(Node::new(&proxy.url).unwrap(), Default::default(), true);
+    let upstream = recorder(&proxy.url);
     Follower::new(Arc::new(upstream), number, Settings::default()).unwrap()
 }
 
@@ -74,8 +75,9 @@ fn nothing_is_taken_from_an_attempt_that_failed() {
     ];
     for (failure, then_empty) in failures.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let url = other.url.clone();
-        traces_for_two_payments(move |request| match request.earlier % 4 {
-            0 | 1 => Reply::Http(200, failure(request.result_from(&url))),
+        // Each trace fails once. The first two pairs are asked for together, and the last in turn.
+        traces_for_two_payments(move |request| match request.earlier {
+            0 | 1 | 4 | 5 | 8 | 10 => Reply::Http(200, failure(request.result_from(&url))),
             _ if then_empty => Reply::Result(json!([])),
             _ => Reply::Forward,
         });
@@ -83,11 +85,26 @@ fn nothing_is_taken_from_an_attempt_that_failed() {
 }
 
 #[test]
+fn traces_from_the_other_side_of_a_reorganisation_are_not_taken() {
+    let (anvil, other) = (with_two_payments(0), with_two_payments(100));
+    let (url, is_on_other) = (other.url.clone(), AtomicBool::new(true));
+    let proxy = Proxy::start(&anvil.url, move |request| {
+        let is_elsewhere = match &*request.method {
+            BLOCK_TRACE => is_on_other.load(Relaxed),
+            _ => request.params == json!(["0x1", false]) && is_on_other.swap(false, Relaxed),
+        };
+        if is_elsewhere { Reply::Result(request.result_from(&url)) } else { Reply::Forward }
+    });
+    let real = after(0, &proxy).step().unwrap().unwrap().real;
+    assert_eq!(real[0].tx.outcome.written((TRADER, Field::Balance)), Some(U256::ONE));
+}
+
+#[test]
 fn a_diff_is_asked_for_with_its_codes_once_that_has_helped() {
     let anvil = Anvil::start(&[]);
     let last = Example::deploy(&anvil).trade(&anvil, 0);
-    let recorder = Recorder::new(Node::new(&anvil.url).unwrap(), Default::default(), true);
-    let recorded = (1..=last).flat_map(|number| recorder.block(number).unwrap().transactions);
+    let direct = recorder(&anvil.url);
+    let recorded = (1..=last).flat_map(|number| direct.block(number).unwrap().transactions);
     let recorded: Vec<_> = recorded.map(|tx| tx.outcome).collect();
     assert!(recorded.iter().filter(|outcome| !outcome.codes.is_empty()).count() > 4);
 
