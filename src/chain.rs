@@ -157,10 +157,7 @@ impl Chained {
 
         self.doubted.extend(broken.iter().map(|(key, _)| key));
         if let Some(Mismatch::Differs(differences)) = &mismatch {
-            self.doubted.extend(differences.iter().filter_map(|difference| match difference {
-                Difference::State(key, _) => Some(key),
-                _ => None,
-            }));
+            self.doubted.extend(differences.iter().filter_map(Difference::key));
         }
         if !broken.is_empty() {
             self.faults.push(ChainFault::Discontinuity(Box::new(Case::clone(&case)), broken));

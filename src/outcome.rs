@@ -61,6 +61,13 @@ impl<T> Sides<T> {
     }
 }
 
+impl Difference {
+    /// The word that it is about, if it is about state.
+    pub(crate) fn key(&self) -> Option<Key> {
+        if let Self::State(key, _) = self { Some(*key) } else { None }
+    }
+}
+
 impl Outcome {
     /// Everything in which `actual` differs from this outcome, in either direction.
     pub fn differences(&self, actual: &Self) -> Vec<Difference> {

@@ -26,13 +26,14 @@ impl Recorder {
     ) -> Result<Option<Recording>, Setback> {
         let (mut recording, tries_without) = (None, number >= self.codes_until.load(Relaxed));
         let mut passes = |diff| self.attach_arriving(number, diff, &mut recording, check);
-        if !(tries_without && passes(Trace::DiffWithoutCodes)?) {
-            if !passes(Trace::Diff)? {
-                return Ok(None);
-            }
-            if tries_without {
-                self.codes_until.store(number.saturating_add(BLOCKS_WITH_CODES), Relaxed);
-            }
+        if tries_without && passes(Trace::DiffWithoutCodes)? {
+            return Ok(recording);
+        }
+        if !passes(Trace::Diff)? {
+            return Ok(None);
+        }
+        if tries_without {
+            self.codes_until.store(number.saturating_add(BLOCKS_WITH_CODES), Relaxed);
         }
         Ok(recording)
     }

@@ -49,7 +49,8 @@ impl<'a> Draft<'a> {
     }
 
     /// Gives each transaction traces that replay.
-    pub(super) fn complete(&mut self, transactions: &mut [Transaction], whole: bool) -> Result<()> {
+    pub(super) fn complete(&mut self, transactions: &mut [Transaction]) -> Result<()> {
+        let whole = !matches!(self.wanted, Wanted::Only(_));
         let mut traces = [Vec::new(), Vec::new()];
         if self.has_traces && transactions.len() > usize::from(!whole) {
             for (kept, trace) in traces.iter_mut().zip([Trace::Prestate, Trace::Diff]) {
@@ -108,10 +109,7 @@ impl<'a> Draft<'a> {
             let (traced, executed) =
                 (problem.is_ok().then(|| tx.outcome.clone()), self.execute(tx)?);
             let differences = traced.iter().flat_map(|traced| traced.differences(&tx.outcome));
-            self.disputed.extend(differences.filter_map(|difference| match difference {
-                Difference::State(key, _) => Some(key),
-                _ => None,
-            }));
+            self.disputed.extend(differences.filter_map(|difference| difference.key()));
             return executed.map_err(|report| {
                 Error::Node(format!(
                     "run on the node's state, it does not give its receipt. The fault is ours, or the \

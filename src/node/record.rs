@@ -139,8 +139,7 @@ impl Recorder {
         // One transaction needs the earlier ones only if its own trace is not enough.
         let alone =
             only.is_some() && self.wants_traces && draft.suffices_alone(&mut transactions[from]);
-        let completed =
-            if alone { Ok(()) } else { draft.complete(&mut transactions, only.is_none()) };
+        let completed = if alone { Ok(()) } else { draft.complete(&mut transactions) };
         // Traces and state were asked for by number, so they are this block's only if it still is.
         if !transactions.is_empty() && self.node.block_hash(number)? != draft.block.hash {
             return Err(Setback::Inconsistent(

@@ -106,6 +106,7 @@ impl Driver {
     pub(super) fn learn(&self, chain: &mut Chain) -> Result<()> {
         let (head, settings) = (self.anvil.head()?, chain.fork.settings.clone());
         for number in chain.controls.read_on_anvil.max(self.forked_after) + 1..=head {
+            // Nothing is run here, so only a diff with its codes shows what was deployed.
             let checked = || Upstream::block(&self.anvil, number, Detail::Traces);
             let Recording { block, transactions, .. } = self
                 .anvil
