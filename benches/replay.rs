@@ -72,7 +72,12 @@ fn shadows(criterion: &mut Criterion, port: &Port, cases: &[&Case]) {
     });
     group.bench_function("shadow", |bencher| {
         bencher.iter(|| {
-            cases.iter().for_each(|case| assert!(black_box(shadow(case, port).unwrap()).passed()))
+            cases.iter().for_each(|case| {
+                assert_eq!(
+                    black_box(shadow(case, port).unwrap()).verdict(),
+                    shadowtest::Verdict::Passed
+                )
+            })
         });
     });
 }

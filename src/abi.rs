@@ -14,6 +14,13 @@ use crate::error::ensure;
 /// Longer data is not decoded, and is cut short when shown.
 const LONGEST_SHOWN: usize = 1024;
 
+/// The most calldata that is generated. Nodes relay no larger transaction.
+pub(crate) const MAX_CALLDATA_BYTES: usize = 128 << 10;
+
+/// Far above any real signature, and low enough that no walk of its types runs out of stack.
+const MAX_SIGNATURE_BYTES: usize = 16 << 10;
+const MAX_DIMENSIONS: usize = 32;
+
 /// Functions, errors and events by their selectors.
 #[derive(Clone, Debug)]
 pub struct Abi {
@@ -45,6 +52,12 @@ impl Abi {
         &self.functions
     }
 
+    /// Whether the arguments of this function can be too large to generate.
+    pub(crate) fn is_too_large(&self, selector: Selector) -> bool {
+        let inputs = self.functions.get(&selector).map_or(&[][..], |function| &function.inputs);
+        !fits_in_a_transaction(&inputs.iter().flat_map(Specifier::resolve).collect_vec())
+    }
+
     /// A function's signature, or else its selector. `None` is a call without one.
     pub fn function_name(&self, selector: Option<Selector>) -> String {
         let Some(selector) = selector else { return "(fallback)".into() };
@@ -60,7 +73,7 @@ impl Abi {
             (Ok(selector), []) => Ok(Some(selector)),
             (_, [function]) => Ok(Some(function.selector())),
             (_, []) if text.trim_matches(['(', ')']) == "fallback" => Ok(None),
-            (_, []) => match Function::parse(text) {
+            (_, []) => match function(text) {
                 Ok(function) if text.contains('(') => Ok(Some(function.selector())),
                 _ => Err(refuse(
                     "is not a selector, a signature or a function of the port's ABI".into(),
@@ -133,6 +146,10 @@ fn values(params: &[Param], data: &[u8]) -> Option<String> {
 
 /// The values, if encoding them gives `data` again.
 fn exactly(types: Vec<DynSolType>, data: &[u8]) -> Option<Vec<DynSolValue>> {
+    // The decoder sets memory aside for an array before it finds that the data is too short.
+    if !fits_in_a_transaction(&types) {
+        return None;
+    }
     let decoded = DynSolType::Tuple(types)
         .abi_decode_params(data.get(..LONGEST_SHOWN).unwrap_or(data))
         .ok()?;
@@ -175,6 +192,8 @@ pub(crate) fn encode(params: &[Param], arguments: &[String]) -> Result<Bytes, St
     let (count, types) = (arguments.len(), params.iter().map(Param::selector_type).join(", "));
     ensure!(count == params.len(), "it has {count} `args` for the parameters ({types})");
     let values = params.iter().zip(arguments).map(|(param, text)| {
+        let is_small = param.resolve().is_ok_and(|kind| fits_in_a_transaction(&[kind]));
+        ensure!(is_small, "a {} is more than a transaction holds", param.selector_type());
         let coerced =
             param.resolve().and_then(|kind| match param.selector_type().contains("string") {
                 true => kind.coerce_str(text),
@@ -186,9 +205,43 @@ pub(crate) fn encode(params: &[Param], arguments: &[String]) -> Result<Bytes, St
 }
 
 pub(crate) fn function(signature: &str) -> Result<Function, String> {
+    check_signature(signature)?;
     Function::parse(signature.trim()).map_err(|_| {
         format!("`{signature}` is not a signature such as `transfer(address,uint256)`")
     })
+}
+
+/// Refuses a signature that no compiler would take.
+pub(crate) fn check_signature(signature: &str) -> Result<(), String> {
+    let start = || &signature[..signature.floor_char_boundary(40)];
+    ensure!(
+        signature.len() <= MAX_SIGNATURE_BYTES,
+        "the signature {:?}… is over the limit of {} KiB",
+        start(),
+        MAX_SIGNATURE_BYTES >> 10
+    );
+    let dimensions = signature.split(',').map(|kind| kind.matches('[').count()).max();
+    ensure!(
+        dimensions <= Some(MAX_DIMENSIONS),
+        "the signature {:?}… has an array with over {MAX_DIMENSIONS} dimensions",
+        start()
+    );
+    Ok(())
+}
+
+/// Whether values of these types are small enough for calldata, with one item in each list.
+pub(crate) fn fits_in_a_transaction(types: &[DynSolType]) -> bool {
+    types.iter().map(words).fold(0, usize::saturating_add) <= MAX_CALLDATA_BYTES / 32
+}
+
+/// The words of a value with one item in each list.
+pub(crate) fn words(kind: &DynSolType) -> usize {
+    match kind {
+        DynSolType::Array(item) => words(item).saturating_add(2),
+        DynSolType::FixedArray(item, length) => words(item).saturating_mul(*length),
+        DynSolType::Tuple(types) => types.iter().map(words).fold(0, usize::saturating_add).max(1),
+        _ => 1,
+    }
 }
 
 /// Hex, with a hash in place of the end of very long data.

@@ -1,30 +1,34 @@
 //! State outside a recording. It is fetched once from a node and saved beside the recording, so
 //! that the next run is offline.
 
-use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use alloy_primitives::{Address, B256, Bytes, U256};
+use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Error, Result};
 use crate::files::{self, MAX_RECORDING_BYTES};
 use crate::mirage::Upstream;
-use crate::recording::{Block, Case, Stored, parse};
+use crate::recording::{Block, Case, Library, Stored, parse};
 use crate::rules::Rules;
-use crate::world::{Account, Unknown, World, bytecode};
+use crate::world::{Unknown, World, WorldJson};
 
 const VERSION: u32 = 1;
 
 /// Each round reveals the next reads. A port that needs more than this is walking all of storage.
 const MAX_ROUNDS: usize = 256;
-const MAX_READS: usize = 4096;
+pub(crate) const MAX_READS: usize = 4096;
 
 /// A source of historical state.
 pub(crate) trait Archive: Upstream {
     /// The `unknown` state as it was just before `case`, which is from `stored`.
     fn supply(&self, stored: &Stored, case: &Case, unknown: &[Unknown]) -> Result<World>;
+
+    /// The `unknown` state as `block` left it.
+    fn supply_after(&self, block: &Block, unknown: &[Unknown]) -> Result<World>;
 
     /// An account's code at the head.
     fn code(&self, address: Address) -> Result<Bytes>;
@@ -34,23 +38,24 @@ pub(crate) trait Archive: Upstream {
 }
 
 /// Completes recordings from what was saved, and from an archive if there is one.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Backfill {
     /// A node that cannot be used matters only to the trials that turn out to need one.
     archive: Option<Result<Arc<dyn Archive>>>,
 }
 
 /// A file of fetched state. Users commit these, so a change needs a new [`VERSION`].
-#[derive(Default, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Deserialize, Serialize)]
 struct Saved {
     version: u32,
-    accounts: BTreeMap<Address, (U256, u64, B256)>,
-    delegates: BTreeMap<Address, B256>,
-    slots: BTreeMap<Address, BTreeMap<U256, U256>>,
-    codes: Vec<Bytes>,
-    block_hashes: BTreeMap<u64, B256>,
+    #[serde(flatten)]
+    state: WorldJson,
 }
+
+/// A file of fetched state: beside the recording, where it can be committed, and in the cache for
+/// read-only recordings.
+#[derive(Debug)]
+pub(crate) struct FetchedFile([PathBuf; 2]);
 
 impl Backfill {
     /// Fetches from the node at `url`, if there is one.
@@ -60,7 +65,7 @@ impl Backfill {
 
     /// Gives `case` what has been saved for it, and fetches nothing.
     pub(crate) fn recall(&self, case: &mut Case) -> Result<()> {
-        case.recorded.pre.fill(&read(&places(case)?)?);
+        case.recorded.pre.fill(&FetchedFile::before(case)?.read()?);
         Ok(())
     }
 
@@ -70,7 +75,12 @@ impl Backfill {
     }
 
     pub(crate) fn archive(&self) -> Option<&dyn Archive> {
-        self.archive.as_ref()?.as_deref().ok()
+        self.node()?.ok()
+    }
+
+    /// The node that was named, or why it cannot be used.
+    pub(crate) fn node(&self) -> Option<Result<&dyn Archive>> {
+        Some(self.archive.as_ref()?.as_deref().map_err(Clone::clone))
     }
 
     /// Runs `check`, which also says what state it lacked, until it lacks none or no more is to be
@@ -85,8 +95,8 @@ impl Backfill {
         if lacks.is_empty() {
             return Ok(result);
         }
-        let places = places(case)?;
-        let saved = read(&places)?;
+        let file = FetchedFile::before(case)?;
+        let saved = file.read()?;
         if saved != World::default() {
             case.recorded.pre.fill(&saved);
             (result, lacks) = check(case)?;
@@ -121,7 +131,7 @@ impl Backfill {
         };
         let ended = fetch();
         if fetched != World::default() {
-            save(&places, fetched)?;
+            file.add(fetched)?;
         }
         ended.map(|()| result)
     }
@@ -138,58 +148,58 @@ fn connect(_: &str, _: &Rules) -> Result<Arc<dyn Archive>> {
     Err(Error::Config("this build of shadowtest lacks the `node` feature".into()))
 }
 
-/// Beside the recording, where it can be committed, and in the cache for read-only recordings.
-fn places(case: &Case) -> Result<[PathBuf; 2]> {
-    let header = &case.block.header;
-    let name = format!("{}-{}-{:x}.json", header.number, case.recorded.index, case.block.hash);
-    let beside = files::folder_of(&case.source).join(".fetched").join(&name);
-    Ok([beside, files::cache_path("fetched")?.join(name)])
+impl FetchedFile {
+    /// For the state just before a transaction.
+    fn before(case: &Case) -> Result<Self> {
+        Self::new(&case.source, &case.block, case.recorded.index)
+    }
+
+    /// For the state of `block`, which is recorded in `source`. The `subject` says which state.
+    pub(crate) fn new(source: &Path, block: &Block, subject: impl Display) -> Result<Self> {
+        let name = format!("{}-{subject}-{:x}.json", block.header.number, block.hash);
+        let beside = files::folder_of(source).join(".fetched").join(&name);
+        Ok(Self([beside, files::cache_path("fetched")?.join(name)]))
+    }
+
+    pub(crate) fn read(&self) -> Result<World> {
+        let mut world = World::default();
+        for path in self.0.iter().filter(|path| path.exists()) {
+            let text = files::read(path, MAX_RECORDING_BYTES)?;
+            let saved: Saved = parse(&files::text(&text)).invalid_at(path)?;
+            if saved.version != VERSION {
+                let cause = format!("version {} needs a newer shadowtest", saved.version);
+                return Err(Error::invalid(path, cause));
+            }
+            world.fill(&saved.state.into());
+        }
+        Ok(world)
+    }
+
+    pub(crate) fn add(&self, mut world: World) -> Result<()> {
+        // Another port's trial may be adding to the same file.
+        let _lock = files::lock(&files::cache_path("fetched")?)?;
+        world.fill(&self.read()?);
+        let saved = Saved { version: VERSION, state: world.into() };
+        let text = format!("{:#}\n", serde_json::json!(saved));
+
+        let [beside, cached] = &self.0;
+        let read_only =
+            |folder: &Path| folder.metadata().is_ok_and(|folder| folder.permissions().readonly());
+        let written = !beside.ancestors().nth(2).is_some_and(read_only)
+            && files::write(beside, text.as_bytes()).is_ok();
+        if written { Ok(()) } else { files::write(cached, text.as_bytes()) }
+    }
 }
 
-fn read(places: &[PathBuf]) -> Result<World> {
-    let mut world = World::default();
-    for path in places.iter().filter(|path| path.exists()) {
-        let saved: Saved =
-            parse(&files::text(&files::read(path, MAX_RECORDING_BYTES)?)).invalid_at(path)?;
-        if saved.version != VERSION {
-            return Err(Error::invalid(
-                path,
-                format!("version {} needs a newer shadowtest", saved.version),
-            ));
-        }
-        for (address, (balance, nonce, code_hash)) in saved.accounts {
-            world.accounts.insert(address, Account { balance, nonce, code_hash });
-        }
-        for (address, slots) in saved.slots {
-            world.slots.extend(slots.into_iter().map(|(slot, value)| ((address, slot), value)));
-        }
-        saved.codes.into_iter().for_each(|code| _ = world.add_code(bytecode(code)));
-        world.delegates.extend(saved.delegates);
-        world.block_hashes.extend(saved.block_hashes);
-    }
-    Ok(world)
-}
-
-fn save(places @ [beside, cached]: &[PathBuf; 2], mut world: World) -> Result<()> {
-    // Another port's trial may be saving what it fetched for the same transaction.
-    let _lock = files::lock(&files::cache_path("fetched")?)?;
-    world.fill(&read(places)?);
-    let mut saved = Saved { version: VERSION, ..Saved::default() };
-    for (address, account) in world.accounts {
-        saved.accounts.insert(address, (account.balance, account.nonce, account.code_hash));
-    }
-    for ((address, slot), value) in world.slots {
-        saved.slots.entry(address).or_default().insert(slot, value);
-    }
-    saved.codes.extend(world.codes.values().map(|code| code.original_bytes()));
-    saved.codes.sort();
-    saved.delegates.extend(world.delegates);
-    saved.block_hashes.extend(world.block_hashes);
-    let text = format!("{:#}\n", serde_json::json!(saved));
-
-    let read_only =
-        |folder: &Path| folder.metadata().is_ok_and(|folder| folder.permissions().readonly());
-    let written = !beside.ancestors().nth(2).is_some_and(read_only)
-        && files::write(beside, text.as_bytes()).is_ok();
-    if written { Ok(()) } else { files::write(cached, text.as_bytes()) }
+/// Changes when any state that has been fetched for these recordings does.
+pub(crate) fn fingerprint(library: &Library) -> Result<B256> {
+    let sources = library.recordings.iter().map(|stored| files::folder_of(stored.source()));
+    let beside = sources.unique().map(|folder| folder.join(".fetched"));
+    let folders = beside.chain([files::cache_path("fetched")?]);
+    let entries = folders.flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
+    let stamps = entries.filter_map(|entry| {
+        let file = entry.metadata().ok()?;
+        Some((entry.path(), file.len(), file.modified().ok()))
+    });
+    Ok(keccak256(format!("{:?}", stamps.sorted().collect_vec())))
 }

@@ -5,10 +5,14 @@ use std::fmt::{self, Write};
 
 use alloy_primitives::Selector;
 use revm::bytecode::Bytecode;
-use revm::bytecode::opcode::JUMPI;
+use revm::bytecode::opcode::{
+    CALL, CALLCODE, CALLER, DELEGATECALL, JUMPI, KECCAK256, ORIGIN, SLOAD, STATICCALL, TLOAD,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::code::Program;
+use crate::entry_point::{EntryPoint, Exercised};
+use crate::outcome::Sides;
 use crate::port::SourceMap;
 use crate::world::Code;
 
@@ -22,7 +26,10 @@ pub struct Coverage {
     /// Each code, with flags by offset. A proxy has had several implementations, and no more.
     codes: Vec<(Code, Vec<u8>)>,
     current: usize,
-    called: BTreeSet<Selector>,
+    called: BTreeSet<EntryPoint>,
+    /// What the running call is for, until it has been noted as handled.
+    entered: Option<EntryPoint>,
+    pub(crate) exercised: Exercised,
 }
 
 /// Coverage in figures.
@@ -47,9 +54,10 @@ pub struct Ratio {
 }
 
 impl Coverage {
-    /// The steps that follow are of this code, in a call with this selector.
-    pub(crate) fn enter(&mut self, code: &Bytecode, selector: Option<Selector>) {
-        self.called.extend(selector);
+    /// The steps that follow are of this code, in a call of this entry point.
+    pub(crate) fn enter(&mut self, code: &Bytecode, entry: Option<EntryPoint>) {
+        self.called.extend(entry);
+        self.entered = entry;
         let same = |known: &Bytecode| {
             std::ptr::eq(known.bytecode_ptr(), code.bytecode_ptr()) || known == code
         };
@@ -65,6 +73,11 @@ impl Coverage {
         let branch = match opcode {
             JUMPI if next == pc + 1 => FELL_THROUGH,
             JUMPI => JUMPED,
+            SLOAD | TLOAD | CALLER | ORIGIN | KECCAK256 | CALL | CALLCODE | DELEGATECALL
+            | STATICCALL => {
+                self.exercised.handled.extend(self.entered.take());
+                0
+            }
             _ => 0,
         };
         if let Some(flags) = self.codes[self.current].1.get_mut(pc) {
@@ -83,11 +96,22 @@ impl Coverage {
                 .for_each(|(ours, theirs)| *ours |= theirs);
         }
         self.called.extend(&other.called);
+        self.exercised.merge(&other.exercised);
     }
 
     /// The codes that ran.
     pub fn codes(&self) -> impl Iterator<Item = &Bytecode> {
         self.codes.iter().map(|(code, _)| &code.0)
+    }
+
+    /// The entry points that never succeeded. Functions are those of each code's dispatcher, and
+    /// any that are `declared`.
+    pub(crate) fn never_succeeded(
+        &self,
+        declared: impl IntoIterator<Item = Selector>,
+    ) -> BTreeSet<EntryPoint> {
+        let dispatched = self.codes().flat_map(|code| Program::new(code).selectors());
+        self.exercised.missing(&dispatched.chain(declared).collect())
     }
 
     /// The offsets that ran, in any of them.
@@ -116,7 +140,7 @@ impl Coverage {
                 }
             }
         }
-        covered.never_ran.retain(|selector| !self.called.contains(selector));
+        covered.never_ran.retain(|it| !self.called.contains(&EntryPoint::Function(*it)));
         covered
     }
 
@@ -183,5 +207,13 @@ impl fmt::Display for Ratio {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tenths = (1000 * self.part).checked_div(self.whole).unwrap_or(0);
         write!(f, "{}.{}%", tenths / 10, tenths % 10)
+    }
+}
+
+impl Sides<Coverage> {
+    /// Adds what ran of each code in `other`.
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.expected.merge(&other.expected);
+        self.actual.merge(&other.actual);
     }
 }

@@ -71,7 +71,7 @@ impl<T, E: Display> At<T> for Result<T, E> {
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {
-            return Err(format!($($message)+));
+            return Err(format!($($message)+).into());
         }
     };
 }

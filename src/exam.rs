@@ -10,20 +10,19 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::backfill::Backfill;
+use crate::backfill::{self, Backfill};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::fuzz::{BlockFuzzer, Extension, Fuzzed, Fuzzer, Totals, Witness};
-use crate::mutant::{Baseline, Fate, Hunter, Mutant, Reach, Score};
+use crate::mutant::{Baseline, Fate, Hunter, Mutant, Reach, Score, Staleness};
 use crate::outcome::Sides;
 use crate::port::{Port, PortSpec};
 use crate::recording::{Library, Stored};
+use crate::replays::Replays;
 use crate::report;
-use crate::results::{Finding, Results};
+use crate::results::{CheckResult, Results};
 use crate::shadow::{OpcodeGas, Pass, Shadow, Summary, Survey};
-
-/// A pass, or a report of the failure.
-pub type Verdict = Result<(), String>;
+use crate::verdict::{Failure, Verdict};
 
 /// One check of a port, by its position among those of its kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +35,8 @@ pub enum Check {
     Mutation(usize),
     /// That the others notice one planted change.
     Mutant(usize),
+    /// A mark of equivalence that names no mutant. It always fails.
+    StaleMark(usize),
 }
 
 /// The checks of one port, and what has come of them so far.
@@ -43,26 +44,27 @@ pub enum Check {
 pub struct Exam {
     /// The port.
     pub spec: PortSpec,
-    /// The recordings.
-    pub library: Arc<Library>,
-    pub(crate) backfill: Arc<Backfill>,
-    pub(crate) results: Arc<Results>,
+    pub(crate) replays: Arc<Replays>,
+    /// Whether any recordings were asked for.
+    pub(crate) expects_recordings: bool,
+    backfill: Arc<Backfill>,
+    results: Arc<Results>,
     extension: Extension,
 
     loaded: OnceLock<Result<(Survey, BlockFuzzer)>>,
     load_reported: AtomicBool,
     fuzzer: OnceLock<Result<Fuzzer>>,
     mutants: OnceLock<Result<Vec<Hunted>>>,
+    stale_marks: OnceLock<Result<Vec<String>>>,
     hunter: OnceLock<Result<Hunter>>,
     all_inputs: OnceLock<Result<B256>>,
 
     transactions: Vec<Transaction>,
-    seeds: Vec<OnceLock<(Verdict, Vec<Witness>)>>,
+    seeds: Vec<OnceLock<(Result<(), Failure>, Vec<Witness>)>>,
     summary: Mutex<Summary>,
     invariants: OnceLock<Vec<String>>,
     /// Of the seeds, and of the mutated transactions.
     fuzzed: [Mutex<Totals>; 2],
-    refuted: AtomicBool,
 }
 
 type Hunted = (Mutant, OnceLock<Result<Fate>>);
@@ -73,12 +75,12 @@ struct Transaction {
     /// Whether an earlier recording has the same transaction.
     repeat: bool,
     shadowed: OnceLock<Shadowed>,
-    mutated: OnceLock<Verdict>,
+    mutated: OnceLock<Result<(), Failure>>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Shadowed {
-    verdict: Verdict,
+    verdict: Result<(), Failure>,
     identical: bool,
     gas: u64,
     /// Only where there are mutants.
@@ -90,7 +92,7 @@ struct Shadowed {
 /// What came of a seed, or of mutating a transaction.
 #[derive(Serialize, Deserialize)]
 struct Searched {
-    verdict: Verdict,
+    verdict: Result<(), Failure>,
     totals: Totals,
     invariants: Vec<String>,
     #[serde(skip)]
@@ -101,13 +103,13 @@ impl Exam {
     /// Nothing is built or run yet.
     pub fn new(
         spec: PortSpec,
-        library: Arc<Library>,
+        replays: Arc<Replays>,
         config: &Config,
         extension: Extension,
     ) -> Self {
         let mut seen = HashSet::new();
         let transactions =
-            spec.target.transactions(&library).map(|(stored, position)| Transaction {
+            spec.target.transactions(&replays.library).map(|(stored, position)| Transaction {
                 stored: stored.clone(),
                 position,
                 repeat: !seen.insert(stored.listed()[position].hash),
@@ -118,7 +120,8 @@ impl Exam {
             transactions: transactions.collect(),
             seeds: (0..spec.fuzz.seeds()).map(|_| OnceLock::new()).collect(),
             spec,
-            library,
+            replays,
+            expects_recordings: !config.fixtures.is_empty(),
             backfill: config.backfill.clone(),
             results: config.results.clone(),
             extension,
@@ -126,13 +129,18 @@ impl Exam {
             load_reported: AtomicBool::new(false),
             fuzzer: OnceLock::new(),
             mutants: OnceLock::new(),
+            stale_marks: OnceLock::new(),
             hunter: OnceLock::new(),
             all_inputs: OnceLock::new(),
             summary: Mutex::default(),
             fuzzed: Default::default(),
             invariants: OnceLock::new(),
-            refuted: AtomicBool::new(false),
         }
+    }
+
+    /// The recordings.
+    pub fn library(&self) -> &Library {
+        &self.replays.library
     }
 
     /// The checks of the unchanged port. Listing them builds nothing.
@@ -151,7 +159,8 @@ impl Exam {
 
     /// The checks that are mutants. Listing them builds the port, and source mutants too.
     pub fn mutant_checks(&self) -> Result<impl Iterator<Item = Check> + use<>> {
-        Ok((0..self.mutants()?.len()).map(Check::Mutant))
+        let marks = (0..self.stale_marks()?.len()).map(Check::StaleMark);
+        Ok((0..self.mutants()?.len()).map(Check::Mutant).chain(marks))
     }
 
     /// The name of its trial.
@@ -165,17 +174,21 @@ impl Exam {
             Check::Mutant(at) => {
                 ("mutant", self.mutants().map(|all| all[at].0.name.clone()).unwrap_or_default())
             }
+            Check::StaleMark(at) => {
+                let name = self.stale_marks().map(|all| all[at].replace(char::is_control, " "));
+                ("mutant", name.unwrap_or_default())
+            }
         };
         format!("{kind}::{}::{case}", self.spec.name)
     }
 
     /// Runs a check, unless it has run.
-    pub fn run(&self, check: Check) -> Verdict {
+    pub fn run(&self, check: Check) -> Result<(), Failure> {
         let (survey, mutator) = self.loaded().map_err(|error| self.once_in_full(&error))?;
         match check {
             Check::Shadow(at) => self.shadowed(survey, at).verdict.clone(),
             Check::Seed(at) => {
-                let fuzzer = self.fuzzer().map_err(|error| error.to_string())?;
+                let fuzzer = self.fuzzer()?;
                 let search = || fuzzer.seed(at as u64, self.spec.mutants.count() > 0);
                 self.seeds[at].get_or_init(|| self.searched(check, search)).0.clone()
             }
@@ -185,9 +198,14 @@ impl Exam {
                 mutated.get_or_init(|| self.searched(check, search).0).clone()
             }
             Check::Mutant(at) => {
-                let (mutant, fate) = self.fate(at).map_err(|error| error.to_string())?;
-                report::survivor(mutant, fate, &self.spec.name).map_or(Ok(()), Err)
+                let (mutant, fate) = self.fate(at)?;
+                let survives = report::survivor(mutant, fate, &self.spec.name);
+                survives.map(Failure::incomplete).map_or(Ok(()), Err)
             }
+            Check::StaleMark(at) => Err(Failure::incomplete(report::stale_mark(
+                &self.stale_marks()?[at],
+                &self.spec.name,
+            ))),
         }
     }
 
@@ -196,7 +214,7 @@ impl Exam {
         &self,
         checks: impl Iterator<Item = Check>,
         done: impl Fn() + Sync,
-    ) -> Vec<Check> {
+    ) -> Vec<(Check, Failure)> {
         let checks = checks.collect_vec();
         // What mutants share is made on all threads, which a thread of the pool could not wait for.
         if checks.iter().any(|check| matches!(check, Check::Mutant(_))) && !self.results.are_read()
@@ -206,10 +224,10 @@ impl Exam {
         checks
             .into_par_iter()
             .with_max_len(1)
-            .filter(|check| {
-                let fails = self.run(*check).is_err();
+            .filter_map(|check| {
+                let failure = self.run(check).err();
                 done();
-                fails
+                Some((check, failure?))
             })
             .collect()
     }
@@ -232,11 +250,6 @@ impl Exam {
             .map(|totals| totals.lock().unwrap_or_else(PoisonError::into_inner).clone())
     }
 
-    /// Whether a check has found a difference, rather than failed to run.
-    pub fn differs(&self) -> Result<bool> {
-        Ok(self.refuted.load(Ordering::Relaxed) || self.summary()?.different > 0)
-    }
-
     /// Whether it is a mutant that cannot be tried.
     #[cfg(feature = "certificate")]
     pub(crate) fn is_untried(&self, check: Check) -> bool {
@@ -251,10 +264,18 @@ impl Exam {
 
     /// The same, counted.
     pub fn score(&self) -> Score {
-        self.fates().fold(Score::default(), |mut score, (_, fate)| {
+        let mut score = Score::default();
+        let unmatched = self.stale_marks.get().into_iter().flatten().flatten();
+        score.stale_marks.extend(unmatched.map(|name| (name.clone(), Staleness::NoSuchMutant)));
+        for (mutant, fate) in self.fates() {
             score.add(fate);
-            score
-        })
+            if matches!(fate, Fate::Caught(_))
+                && self.spec.mutants.equivalent.contains_key(&mutant.name)
+            {
+                score.stale_marks.insert(mutant.name.clone(), Staleness::Caught);
+            }
+        }
+        score
     }
 
     /// The names of the invariants that fuzzing has checked.
@@ -292,7 +313,8 @@ impl Exam {
             let reach =
                 (self.spec.mutants.count() > 0).then(|| Reach::of(&summary.coverage.actual));
             Ok(Shadowed {
-                verdict: report::failure(&case, &shadow, &survey.port).map_or(Ok(()), Err),
+                verdict: report::failure(&case, &shadow, &survey.port)
+                    .map_or(Ok(()), |report| Err(Failure { verdict: shadow.verdict(), report })),
                 identical: matches!(&shadow, Shadow::Judged(judged) if judged.verdict == Ok(Pass::Identical)),
                 gas: case.recorded.outcome.gas_used,
                 reach: reach.unwrap_or_default(),
@@ -302,7 +324,7 @@ impl Exam {
         shadowed.get_or_init(|| {
             let mut shadowed = self.result(Check::Shadow(at), shadow).unwrap_or_else(|error| {
                 let (identical, gas, reach, summary) = Default::default();
-                Shadowed { verdict: Err(error.to_string()), identical, gas, reach, summary }
+                Shadowed { verdict: Err(error.into()), identical, gas, reach, summary }
             });
             let summary = shadowed.summary.take().unwrap_or_else(|| Summary::of_unchecked().into());
             if !repeat {
@@ -316,12 +338,16 @@ impl Exam {
         &self,
         check: Check,
         search: impl FnOnce() -> Result<Fuzzed>,
-    ) -> (Verdict, Vec<Witness>) {
+    ) -> (Result<(), Failure>, Vec<Witness>) {
         let is_seed = matches!(check, Check::Seed(_));
         let search = || {
             let (Fuzzed { totals, failure, witnesses }, port) = (search()?, self.port()?);
-            let verdict =
-                failure.map_or(Ok(()), |failure| Err(report::counterexample(&failure, port)));
+            let verdict = failure.map_or(Ok(()), |failure| {
+                Err(Failure {
+                    verdict: failure.verdict,
+                    report: report::counterexample(&failure, port),
+                })
+            });
             let invariants = self.extension.invariants().map(String::from).collect();
             Ok(Searched { verdict, totals, invariants, witnesses })
         };
@@ -331,21 +357,21 @@ impl Exam {
                     .lock()
                     .unwrap_or_else(PoisonError::into_inner)
                     .merge(&totals);
-                self.refuted.fetch_or(verdict.is_err(), Ordering::Relaxed);
                 if is_seed {
                     self.invariants.get_or_init(|| invariants);
                 }
                 (verdict, witnesses)
             }
-            Err(error) => (Err(error.to_string()), Vec::new()),
+            Err(error) => (Err(error.into()), Vec::new()),
         }
     }
 
     fn fate(&self, at: usize) -> Result<(&Mutant, &Fate)> {
         let ((mutant, fate), (survey, mutator)) = (&self.mutants()?[at], self.loaded()?);
         let hunt = || {
-            let fuzzer = (!self.seeds.is_empty()).then(|| self.fuzzer()).transpose()?;
-            self.hunter()?.hunt(mutant, &survey.port, fuzzer, mutator, &self.backfill)
+            let hunter = self.hunter()?;
+            let fuzzer = hunter.has_sessions().then(|| self.fuzzer()).transpose()?;
+            hunter.hunt(mutant, &survey.port, fuzzer, mutator, &self.backfill)
         };
         let fate = fate.get_or_init(|| {
             let (fate, marks) =
@@ -357,13 +383,13 @@ impl Exam {
     }
 
     /// Runs a check, or takes its result from a worker.
-    fn result<T: Finding>(&self, check: Check, run: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn result<T: CheckResult>(&self, check: Check, run: impl FnOnce() -> Result<T>) -> Result<T> {
         let inputs = || {
             let recordings = match check {
                 Check::Shadow(at) | Check::Mutation(at) => {
                     keccak256(format!("{:?}", self.transactions[at].stored.fingerprint()))
                 }
-                Check::Seed(_) | Check::Mutant(_) => self.all_inputs()?,
+                Check::Seed(_) | Check::Mutant(_) | Check::StaleMark(_) => self.all_inputs()?,
             };
             let mutations = matches!(check, Check::Mutation(_) | Check::Mutant(_))
                 .then(|| self.spec.fuzz.mutations());
@@ -377,9 +403,9 @@ impl Exam {
         let hash = || {
             let recordings =
                 self.transactions.iter().map(|tx| tx.stored.fingerprint()).dedup().collect_vec();
-            let worlds = (!self.seeds.is_empty())
-                .then(|| self.fuzzer().map(Fuzzer::fingerprint))
-                .transpose()?;
+            // A fuzzer that cannot be made fails its own trials.
+            let worlds =
+                (!self.seeds.is_empty()).then(|| self.fuzzer()?.fingerprint()).and_then(Result::ok);
             let fuzz = &self.spec.fuzz;
             Ok(keccak256(format!(
                 "{:?}",
@@ -397,23 +423,27 @@ impl Exam {
         self.hunter.get_or_init(new).as_ref().map_err(Clone::clone)
     }
 
+    /// Mutants get the inputs that the unchanged port passes. A gap in its checks does not stop them.
     fn baseline(&self) -> Result<Baseline> {
-        if let Some(check) = self.failing(self.checks(), || {}).first() {
-            return Err(Error::Config(format!(
+        let failing = self.failing(self.checks(), || {});
+        let refuse = |check: Check| {
+            Error::Config(format!(
                 "the unchanged port must pass first, and fails {}",
-                self.name(*check)
-            )));
+                self.name(check)
+            ))
+        };
+        if let Some((check, _)) = failing.iter().find(|(_, it)| it.verdict == Verdict::Differs) {
+            return Err(refuse(*check));
         }
-        let shadowed = self
-            .transactions
-            .iter()
-            .filter(|tx| !tx.repeat)
-            .filter_map(|tx| Some((tx, tx.shadowed.get()?)));
+        let passes = |tx: &&Transaction| tx.mutated.get().is_none_or(Result::is_ok) && !tx.repeat;
+        let shadowed = self.transactions.iter().filter(passes);
+        let shadowed = shadowed
+            .filter_map(|tx| Some((tx, tx.shadowed.get().filter(|it| it.verdict.is_ok())?)));
         let cheapest = shadowed.sorted_by_key(|(_, shadowed)| shadowed.gas);
         let witnesses =
             self.seeds.iter().filter_map(OnceLock::get).flat_map(|(_, witnesses)| witnesses);
         let likeliest = witnesses.sorted_by_key(|witness| (witness.rank, witness.session.len()));
-        Ok(Baseline {
+        let baseline = Baseline {
             transactions: cheapest
                 .map(|(tx, shadowed)| {
                     (tx.stored.listed()[tx.position].hash, shadowed.reach.clone())
@@ -422,20 +452,39 @@ impl Exam {
             sessions: likeliest
                 .map(|witness| (witness.session.clone(), witness.reach.clone()))
                 .collect(),
-        })
+        };
+        match failing.first() {
+            Some((check, _))
+                if baseline.transactions.is_empty() && baseline.sessions.is_empty() =>
+            {
+                Err(refuse(*check))
+            }
+            _ => Ok(baseline),
+        }
     }
 
-    /// Of all that the checks of the unchanged port depend on. Invariants are in the program.
+    /// A hash of all that the checks of the unchanged port depend on. The test program stands for
+    /// the invariants, which are compiled into it.
     fn fingerprint(&self) -> Result<B256> {
         let program = std::env::current_exe()
             .and_then(std::fs::metadata)
             .ok()
             .map(|file| (file.len(), file.modified().ok()));
         let spec = PortSpec { mutants: Default::default(), ..self.spec.clone() };
-        Ok(keccak256(format!(
-            "{:?}",
-            (program, self.all_inputs()?, spec, self.port()?.fingerprint())
-        )))
+        let saved = spec.fuzz.saved_failures(self.port()?)?;
+        let saved = saved.iter().map(|path| std::fs::read(path).ok().map(keccak256)).collect_vec();
+        let fetched = (backfill::fingerprint(self.library())?, self.backfill.node().is_some());
+        let inputs =
+            (program, self.all_inputs()?, spec, self.port()?.fingerprint(), saved, fetched);
+        Ok(keccak256(format!("{inputs:?}")))
+    }
+
+    fn stale_marks(&self) -> Result<&[String]> {
+        let find = || match self.spec.mutants.count() {
+            0 => Ok(Vec::new()),
+            _ => Mutant::stale_marks(&self.spec, self.port()?),
+        };
+        self.stale_marks.get_or_init(find).as_deref().map_err(Clone::clone)
     }
 
     fn mutants(&self) -> Result<&[Hunted]> {
@@ -451,8 +500,9 @@ impl Exam {
 
     fn fuzzer(&self) -> Result<&Fuzzer> {
         let port = self.loaded()?.0.port.clone();
-        let new =
-            || Fuzzer::new(&self.spec, port, &self.library, &self.backfill, self.extension.clone());
+        let new = || {
+            Fuzzer::new(&self.spec, port, self.library(), &self.backfill, self.extension.clone())
+        };
         self.fuzzer.get_or_init(new).as_ref().map_err(Clone::clone)
     }
 
@@ -467,28 +517,28 @@ impl Exam {
     }
 
     /// A compiler's report is long, and every check fails on it.
-    pub fn once_in_full(&self, error: &Error) -> String {
+    pub fn once_in_full(&self, error: &Error) -> Failure {
         let report = error.to_string();
-        match self.load_reported.swap(true, Ordering::Relaxed) {
-            true => report.lines().next().unwrap_or_default().trim_end_matches(':').into(),
-            false => report,
-        }
+        Failure::incomplete(match self.load_reported.swap(true, Ordering::Relaxed) {
+            true => report.lines().next().unwrap_or_default().trim_end_matches(':'),
+            false => &report,
+        })
     }
 }
 
-impl Finding for Shadowed {
+impl CheckResult for Shadowed {
     fn failed(&self) -> bool {
         self.verdict.is_err()
     }
 }
 
-impl Finding for Searched {
+impl CheckResult for Searched {
     fn failed(&self) -> bool {
         self.verdict.is_err()
     }
 }
 
-impl Finding for Fate {
+impl CheckResult for Fate {
     fn failed(&self) -> bool {
         !matches!(self, Self::Caught(_))
     }

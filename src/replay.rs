@@ -3,16 +3,10 @@
 use alloy_primitives::Address;
 use revm::primitives::hardfork::SpecId;
 
-use crate::abi::Abi;
-use crate::backfill::Backfill;
-use crate::chain::chain;
 use crate::error::Result;
-use crate::exam::Verdict;
 use crate::exec::{Run, execute};
 use crate::outcome::Difference;
-use crate::recording::{Case, Stored};
-use crate::report;
-use crate::results::Results;
+use crate::recording::Case;
 use crate::world::Unknown;
 
 /// Why a replay does not confirm its recording.
@@ -31,56 +25,6 @@ pub enum Mismatch {
 /// Replays a transaction on its own pre-state. `None` is a match.
 pub fn replay(case: &Case) -> Result<Option<Mismatch>> {
     Ok(Mismatch::of(case, &execute(&case.recorded.pre, &case.env, &case.tx)?))
-}
-
-/// The `replay::` trial of the transaction at `position`.
-pub fn verify_transaction(
-    stored: &Stored,
-    position: usize,
-    backfill: &Backfill,
-    results: &Results,
-) -> Verdict {
-    kept(stored, Some(position), results, || check_transaction(stored, position, backfill))
-}
-
-/// The `chain::` trial of a whole block.
-pub fn verify_block(stored: &Stored, backfill: &Backfill, results: &Results) -> Verdict {
-    kept(stored, None, results, || check_block(stored, backfill))
-}
-
-fn kept(
-    stored: &Stored,
-    position: Option<usize>,
-    results: &Results,
-    check: impl FnOnce() -> Verdict,
-) -> Verdict {
-    results
-        .of(|| Ok((stored.fingerprint(), position)), || Ok(check()))
-        .map_err(|error| error.to_string())?
-}
-
-fn check_transaction(stored: &Stored, position: usize, backfill: &Backfill) -> Verdict {
-    let mut case = stored.case(position).map_err(|error| error.to_string())?;
-    let mismatch = backfill.complete(stored, &mut case, |case| {
-        let mismatch = replay(case)?;
-        let lacks = mismatch.as_ref().map(Mismatch::lacks).unwrap_or_default();
-        Ok((mismatch, lacks))
-    });
-    match mismatch.map_err(|error| format!("{}: {error}", case.source.display()))? {
-        None => Ok(()),
-        Some(mismatch) => Err(report::mismatch(&case, &mismatch, &Abi::default())),
-    }
-}
-
-fn check_block(stored: &Stored, backfill: &Backfill) -> Verdict {
-    let chained = chain(stored, backfill).map_err(|error| error.to_string())?;
-    if chained.withdrawals_unchecked {
-        eprintln!(
-            "note: the node lacks the state to check the withdrawals of block {}",
-            stored.number()
-        );
-    }
-    if chained.faults.is_empty() { Ok(()) } else { Err(report::chain_faults(&chained.faults)) }
 }
 
 impl Mismatch {

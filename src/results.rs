@@ -18,6 +18,7 @@ use walkdir::WalkDir;
 
 use crate::error::{At, Error, Result};
 use crate::files::{self, MAX_RECORDING_BYTES};
+use crate::verdict::Failure;
 
 const EXTENSION: &str = "results";
 
@@ -43,7 +44,7 @@ struct Record {
 }
 
 /// The result of a check.
-pub(crate) trait Finding: Serialize + DeserializeOwned {
+pub(crate) trait CheckResult: Serialize + DeserializeOwned {
     fn failed(&self) -> bool;
 }
 
@@ -89,7 +90,7 @@ impl Results {
     }
 
     /// The result of `check`, which `inputs` must determine on any machine.
-    pub(crate) fn of<T: Finding, I: Debug>(
+    pub(crate) fn of<T: CheckResult, I: Debug>(
         &self,
         inputs: impl FnOnce() -> Result<I>,
         check: impl FnOnce() -> Result<T>,
@@ -98,28 +99,28 @@ impl Results {
             || Ok::<_, Error>(keccak256(format!("{:?}", (env!("CARGO_PKG_VERSION"), inputs()?))));
         match &self.0 {
             Use::None => check(),
-            Use::Read(records) => records.get(&key()?).and_then(Record::finding).ok_or_else(|| {
+            Use::Read(records) => records.get(&key()?).and_then(Record::result).ok_or_else(|| {
                 Error::Config("no worker has a result for it, with this port, these recordings and these settings".into())
             }),
             Use::Write(path, file) => {
-                let finding = check()?;
-                let record = alloy_rlp::encode(Record::new(key()?, &finding).io_at(path)?);
+                let result = check()?;
+                let record = alloy_rlp::encode(Record::new(key()?, &result).io_at(path)?);
                 let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
                 if file.is_none() {
                     files::create_parent(path)?;
                     *file = Some(File::create_new(path).io_at(path)?);
                 }
                 file.iter_mut().try_for_each(|file| file.write_all(&record)).io_at(path)?;
-                Ok(finding)
+                Ok(result)
             }
         }
     }
 }
 
 impl Record {
-    fn new(key: B256, finding: &impl Finding) -> Result<Self, Box<dyn std::error::Error>> {
-        let packed = zstd::bulk::compress(&postcard::to_stdvec(finding)?, 1)?.into();
-        let record = Self { key, failed: finding.failed(), packed, checksum: B256::ZERO };
+    fn new(key: B256, result: &impl CheckResult) -> Result<Self, Box<dyn std::error::Error>> {
+        let packed = zstd::bulk::compress(&postcard::to_stdvec(result)?, 1)?.into();
+        let record = Self { key, failed: result.failed(), packed, checksum: B256::ZERO };
         Ok(Self { checksum: record.sum(), ..record })
     }
 
@@ -127,14 +128,14 @@ impl Record {
         keccak256([&self.key[..], &[self.failed.into()], &self.packed].concat())
     }
 
-    fn finding<T: Finding>(&self) -> Option<T> {
+    fn result<T: CheckResult>(&self) -> Option<T> {
         let (mut bytes, decoder) = (Vec::new(), zstd::Decoder::new(&self.packed[..]).ok()?);
         decoder.take(MAX_RECORDING_BYTES).read_to_end(&mut bytes).ok()?;
         postcard::from_bytes(&bytes).ok()
     }
 }
 
-impl Finding for crate::exam::Verdict {
+impl CheckResult for Result<(), Failure> {
     fn failed(&self) -> bool {
         self.is_err()
     }

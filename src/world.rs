@@ -1,5 +1,6 @@
 //! The state that a transaction runs on. What a world does not hold is unknown, not zero.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
 
@@ -8,6 +9,7 @@ use alloy_primitives::{Address, B256, Bytes, KECCAK256_EMPTY, U256};
 use quick_cache::Weighter;
 use revm::bytecode::Bytecode;
 use serde::{Deserialize, Serialize};
+use serde_with::{As, DisplayFromStr, Same};
 
 use crate::error::Result;
 use crate::outcome::Outcome;
@@ -61,6 +63,9 @@ pub enum Field {
 /// The place of one word of state.
 pub type Key = (Address, Field);
 
+/// An account, and a slot of its storage.
+pub type Slot = (Address, U256);
+
 /// Something that a run read and its state did not hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Unknown {
@@ -103,6 +108,19 @@ pub trait State {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Bytes", into = "Bytes")]
 pub(crate) struct Code(pub(crate) Bytecode);
+
+/// A world as the files that users commit hold it, in an order that keeps their diffs small.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct WorldJson {
+    accounts: BTreeMap<Address, (U256, u64, B256)>,
+    delegates: BTreeMap<Address, B256>,
+    slots: BTreeMap<Address, BTreeMap<U256, U256>>,
+    codes: Vec<Bytes>,
+    /// By their numbers, which JSON holds as text.
+    #[serde(with = "As::<BTreeMap<DisplayFromStr, Same>>")]
+    block_hashes: BTreeMap<u64, B256>,
+}
 
 /// Weighs the codes in a cache.
 #[derive(Clone, Debug)]
@@ -154,6 +172,21 @@ impl World {
                 .iter()
                 .map(|(&(address, slot), &value)| ((address, Field::Slot(slot)), value)),
         )
+    }
+
+    /// The code of an account, if it has some that is known.
+    pub(crate) fn code_of(&self, address: Address) -> Option<&Bytecode> {
+        self.codes.get(&self.get(address)?.code_hash)
+    }
+
+    /// Whether it has what another world lacked.
+    pub(crate) fn knows(&self, unknown: Unknown) -> bool {
+        match unknown {
+            Unknown::Account(address) => self.get(address).is_some(),
+            Unknown::Code(hash) => self.codes.contains_key(&hash),
+            Unknown::Slot(address, slot) => self.slots.contains_key(&(address, slot)),
+            Unknown::BlockHash(number) => self.block_hashes.contains_key(&number),
+        }
     }
 
     /// Takes from `other` whatever it does not know yet.
@@ -282,6 +315,39 @@ impl<K> Weighter<K, Bytecode> for ByLength {
     }
 }
 
+impl From<World> for WorldJson {
+    fn from(world: World) -> Self {
+        let mut json = Self::default();
+        for (address, account) in world.accounts {
+            json.accounts.insert(address, (account.balance, account.nonce, account.code_hash));
+        }
+        for ((address, slot), value) in world.slots {
+            json.slots.entry(address).or_default().insert(slot, value);
+        }
+        json.codes.extend(world.codes.values().map(|code| code.original_bytes()));
+        json.codes.sort();
+        json.delegates.extend(world.delegates);
+        json.block_hashes.extend(world.block_hashes);
+        json
+    }
+}
+
+impl From<WorldJson> for World {
+    fn from(json: WorldJson) -> Self {
+        let mut world = Self::default();
+        for (address, (balance, nonce, code_hash)) in json.accounts {
+            world.accounts.insert(address, Account { balance, nonce, code_hash });
+        }
+        for (address, slots) in json.slots {
+            world.slots.extend(slots.into_iter().map(|(slot, value)| ((address, slot), value)));
+        }
+        json.codes.into_iter().for_each(|code| _ = world.add_code(bytecode(code)));
+        world.delegates.extend(json.delegates);
+        world.block_hashes.extend(json.block_hashes);
+        world
+    }
+}
+
 impl From<Bytes> for Code {
     fn from(bytes: Bytes) -> Self {
         Self(bytecode(bytes))
@@ -295,6 +361,11 @@ impl From<Code> for Bytes {
 }
 
 impl Unknown {
+    /// The slot, if it is one.
+    pub(crate) fn slot(&self) -> Option<Slot> {
+        if let Self::Slot(address, slot) = *self { Some((address, slot)) } else { None }
+    }
+
     /// What a state lacks if it does not have this word.
     pub(crate) fn of((address, field): Key) -> Self {
         if let Field::Slot(slot) = field {

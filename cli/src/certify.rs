@@ -6,9 +6,9 @@ use std::process::ExitCode;
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use shadowtest::certificate::{Certificate, Progress};
+use shadowtest::certificate::Certificate;
 use shadowtest::recording::{Focus, Library};
-use shadowtest::{Config, Exam, Options, Result, Results, report};
+use shadowtest::{Config, Exam, Options, Progress, Replays, Result, Results, report};
 
 use crate::options::{Depth, Selection};
 
@@ -46,7 +46,8 @@ impl CertifyArgs {
             spec.mutants.count.get_or_insert(DEFAULT_MUTANTS);
         }
         let library = Library::open(&config.fixtures, &config.rules, &Focus::All);
-        let exam = Exam::new(spec, library.into(), &config, Default::default());
+        let exam =
+            Exam::new(spec, Replays::new(library, &config).into(), &config, Default::default());
 
         let mut flags = self.depth.flags();
         flags.extend(self.port.map(|port| ("--port", port)));
@@ -60,29 +61,23 @@ impl CertifyArgs {
         let certificate = certificate?;
         let json = certificate.write(&self.out)?;
 
-        let facts = &certificate.facts;
-        if let Some(first) = facts["failures"]["listed"].get(0) {
-            let text = |key| first[key].as_str().unwrap_or_default();
-            println!(
-                "{} checks fail. The first is {}:\n{}\n",
-                facts["failures"]["count"],
-                text("trial"),
-                text("report")
-            );
+        let (conclusion, fuzzed, port) = (&certificate.conclusion, exam.fuzzed(), exam.port()?);
+        let result = conclusion.result(port, |_| false);
+        if let Err(failure) = &result {
+            println!("{}\n", failure.report);
         }
-        let (fuzzed, port) = (exam.fuzzed(), exam.port()?);
         print!(
             "{}{}",
-            report::summary(&*exam.summary()?, &fuzzed, port),
+            report::summary(&*exam.summary()?, &fuzzed, &conclusion.untested, port),
             report::mutant_summary(&exam.score(), &port.name)
         );
         println!(
             "verdict: {}\nwrote {} and {}",
-            facts["verdict"].as_str().unwrap_or_default(),
+            conclusion.verdict,
             self.out.display(),
             json.display()
         );
-        Ok(if certificate.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }
 

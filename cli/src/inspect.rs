@@ -6,7 +6,7 @@ use clap::Args;
 use shadowtest::primitives::B256;
 use shadowtest::recording::{Focus, Library};
 use shadowtest::shadow::{Alignment, Shadow};
-use shadowtest::{Config, Error, Exam, Options, Result, report};
+use shadowtest::{Config, Error, Exam, Options, Replays, Result, report};
 
 use crate::options::Selection;
 
@@ -46,14 +46,14 @@ impl OnePort {
         let spec = config.port(self.port.as_deref())?.clone();
         let library = Library::open(&config.fixtures, &config.rules, &Focus::All);
         library.unreadable.iter().for_each(|file| eprintln!("warning: {}", file.error));
-        Ok(Exam::new(spec, library.into(), &config, Default::default()))
+        Ok(Exam::new(spec, Replays::new(library, &config).into(), &config, Default::default()))
     }
 }
 
 impl TraceArgs {
     pub(crate) fn run(self) -> Result<ExitCode> {
         let exam = self.port.open()?;
-        let (survey, library) = (exam.survey()?, &exam.library);
+        let (survey, library) = (exam.survey()?, exam.library());
         let wanted = self.transaction.trim().to_lowercase();
         let hash = wanted.rsplit("::").next().and_then(|last| last.parse::<B256>().ok());
         let found = library.transactions().find(|(stored, at)| {
@@ -90,7 +90,7 @@ impl GasArgs {
         if summary.gas.functions.is_empty() {
             return Err(Error::Config(format!(
                 "no recorded transaction runs the same with both codes, so there is nothing to compare:\n{}",
-                report::summary(&summary, &[], port)
+                report::summary(&summary, &[], &[], port)
             )));
         }
         match self.selector {

@@ -2,7 +2,6 @@
 //! straight to its recording, since nextest makes this list once for every trial.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,13 +11,11 @@ use shadowtest::fuzz::Extension;
 use shadowtest::mirage::Invariant;
 use shadowtest::primitives::B256;
 use shadowtest::recording::{Focus, Library};
-use shadowtest::{Config, pasted, verify_block, verify_transaction};
+use shadowtest::report::NO_RECORDINGS;
+use shadowtest::{Config, Replays, pasted};
 
 use crate::Rerun;
 use crate::port::PortTrials;
-
-pub(crate) const NO_RECORDINGS: &str = "no recordings: put some in a folder that `fixtures` names in shadowtest.toml \
-    (`shadowtest fetch blocks FIRST COUNT --out DIR`), or point SHADOWTEST_FIXTURES or --fixtures at them";
 
 /// A trial's work, which fails with a report.
 pub(crate) type Work = Box<dyn FnOnce() -> Result<(), String> + Send>;
@@ -83,34 +80,13 @@ fn gather(
     focus: &Focus,
     read_as_empty: &Arc<AtomicUsize>,
 ) -> (Checks, Vec<Arc<PortTrials>>) {
-    let library = Arc::new(Library::open(&config.fixtures, &config.rules, focus));
+    let replays =
+        Arc::new(Replays::new(Library::open(&config.fixtures, &config.rules, focus), config));
+    let (library, mut checks) = (&replays.library, Checks::default());
     let exact = arguments.filter.as_deref().filter(|_| arguments.exact);
-    let mut checks = Checks::default();
-
-    let sources = || (config.backfill.clone(), config.results.clone());
-    let files = FileNames::new(&library);
-    for unreadable in &library.unreadable {
-        let report = unreadable.error.to_string();
-        checks.add(
-            format!("replay::{}", files.of(&unreadable.source, None)),
-            Box::new(|| Err(report)),
-        );
-    }
-    for (stored, position) in library.transactions() {
-        let name = match stored.fixture() {
-            Some(name) => format!("replay::{}", files.of(stored.source(), Some(name))),
-            None => format!("replay::{}", stored.name(position)),
-        };
-        let (stored, (backfill, results)) = (stored.clone(), sources());
-        checks.add(
-            name,
-            Box::new(move || verify_transaction(&stored, position, &backfill, &results)),
-        );
-    }
-    for stored in library.recordings.iter().filter(|stored| stored.is_whole()) {
-        let (name, stored, (backfill, results)) =
-            (format!("chain::{}", stored.number()), stored.clone(), sources());
-        checks.add(name, Box::new(move || verify_block(&stored, &backfill, &results)));
+    for check in replays.checks() {
+        let (name, replays) = (replays.name(check), replays.clone());
+        checks.add(name, Box::new(move || replays.run(check).map_err(|failure| failure.report)));
     }
 
     let ports = config.ports.iter().map(|spec| {
@@ -118,7 +94,7 @@ fn gather(
             .iter()
             .find(|(name, _)| *name == spec.name)
             .map(|(_, extension)| extension.clone());
-        Arc::new(PortTrials::new(spec, library.clone(), config, extension.unwrap_or_default()))
+        Arc::new(PortTrials::new(spec, replays.clone(), config, extension.unwrap_or_default()))
     });
     let ports: Vec<_> = ports.collect();
     for (name, check) in ports.iter().flat_map(|port| port.trials(exact)) {
@@ -126,8 +102,10 @@ fn gather(
     }
     for port in &ports {
         let (port, arguments) = (port.clone(), arguments.clone());
-        checks
-            .add(format!("summary::{}", port.name()), Box::new(move || port.summarise(&arguments)));
+        checks.add(
+            format!("summary::{}", port.name()),
+            Box::new(move || port.summarise(&arguments).map_err(|failure| failure.report)),
+        );
     }
     if checks.named.is_empty() {
         let cause = if library.recordings.is_empty() {
@@ -145,7 +123,7 @@ fn gather(
         || (config.mirage.trials != Some(false)
             && library.recordings.iter().any(|it| it.is_whole()))
     {
-        for invariant in Invariant::all(&library) {
+        for invariant in Invariant::all(library) {
             let empty = read_as_empty.clone();
             let name = format!("mirage::{invariant}");
             checks.add(
@@ -198,32 +176,4 @@ impl Checks {
         });
         self.named[position].1.push(check);
     }
-}
-
-/// The names of files in trials. Files that share a name get their folder's name too.
-struct FileNames(HashMap<String, usize>);
-
-impl FileNames {
-    fn new(library: &Library) -> Self {
-        let fixtures =
-            library.recordings.iter().filter_map(|stored| stored.fixture().map(String::from));
-        let mut counts = HashMap::new();
-        for name in fixtures.chain(library.unreadable.iter().map(|file| last(&file.source))) {
-            *counts.entry(name).or_default() += 1;
-        }
-        Self(counts)
-    }
-
-    fn of(&self, source: &Path, fixture: Option<&str>) -> String {
-        let name = fixture.map_or_else(|| last(source), String::from);
-        let holder = if last(source) == name { source.parent().unwrap_or(source) } else { source };
-        let name =
-            if self.0.get(&name) > Some(&1) { format!("{}/{name}", last(holder)) } else { name };
-        // nextest reads the list line by line.
-        name.replace(char::is_control, " ")
-    }
-}
-
-fn last(path: &Path) -> String {
-    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }

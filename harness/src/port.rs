@@ -1,33 +1,30 @@
 //! The trials of one port, and its summary.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use libtest_mimic::{Arguments, Trial};
 use shadowtest::fuzz::Extension;
 use shadowtest::mutant::Fate;
 use shadowtest::port::{PortSpec, SourceMap};
-use shadowtest::recording::Library;
-use shadowtest::{Check, Config, Error, Exam, Verdict, report};
+use shadowtest::{Check, Conclusion, Config, Error, Exam, Failure, Replays, Verdict, report};
 
-use crate::plan::{NO_RECORDINGS, Work};
+use crate::plan::Work;
 
 pub(crate) struct PortTrials {
     exam: Exam,
-    /// Whether any recordings were asked for.
-    expects_recordings: bool,
     /// Whether it is one of several workers, whose results a certificate will add up.
     is_worker: bool,
     lcov: Option<PathBuf>,
     started: AtomicBool,
-    summarised: AtomicBool,
+    conclusion: OnceLock<Conclusion>,
 }
 
 impl PortTrials {
     pub(crate) fn new(
         spec: &PortSpec,
-        library: Arc<Library>,
+        replays: Arc<Replays>,
         config: &Config,
         extension: Extension,
     ) -> Self {
@@ -36,12 +33,11 @@ impl PortTrials {
             _ => path.join(format!("{}.lcov", spec.name)),
         });
         Self {
-            exam: Exam::new(spec.clone(), library, config, extension),
-            expects_recordings: !config.fixtures.is_empty(),
+            exam: Exam::new(spec.clone(), replays, config, extension),
             is_worker: config.results.are_written(),
             lcov,
             started: AtomicBool::new(false),
-            summarised: AtomicBool::new(false),
+            conclusion: OnceLock::new(),
         }
     }
 
@@ -56,7 +52,7 @@ impl PortTrials {
             let port = self.clone();
             let run = move || {
                 port.started.store(true, Ordering::Relaxed);
-                port.exam.run(check)
+                port.exam.run(check).map_err(|failure| failure.report)
             };
             (self.exam.name(check), Box::new(run) as Work)
         };
@@ -75,58 +71,33 @@ impl PortTrials {
         trials
     }
 
-    /// Shadows whatever has not been in this process, and fails if the port never ran. When it
-    /// runs alone, as under nextest, it does the other checks too.
-    pub(crate) fn summarise(&self, arguments: &Arguments) -> Verdict {
+    /// Runs whatever checks have not run in this process, and fails unless the verdict is a pass.
+    pub(crate) fn summarise(&self, arguments: &Arguments) -> Result<(), Failure> {
         let exam = &self.exam;
-        exam.port().map_err(|error| exam.once_in_full(&error))?;
-        // A worker leaves the totals to the certificate, and only sees that the port runs at all.
+        let port = exam.port().map_err(|error| exam.once_in_full(&error))?;
+        // A worker with a share of the trials leaves the verdict to the certificate, and only sees
+        // that the port runs at all.
         let has_run = |check| exam.run(check).is_ok() && exam.summary().is_ok_and(|it| it.ran > 0);
-        if self.is_worker && arguments.exact && exam.shadows().any(has_run) {
+        let has_share = self.is_worker && (arguments.exact || !arguments.skip.is_empty());
+        if has_share && exam.shadows().any(has_run) {
             return Ok(());
         }
-        let failing = exam.failing(exam.shadows(), || {});
+        let is_selected = |arguments: &Arguments, name: &str| {
+            !arguments.is_filtered_out(&Trial::test(name, || Ok(())))
+        };
+        let unfiltered = Arguments { filter: None, ..arguments.clone() };
+        let is_skipped = |name: &str| !is_selected(&unfiltered, name);
+        let skip = (!arguments.skip.is_empty()).then_some(&is_skipped as _);
+        let conclusion = Conclusion::new(exam, skip, &())?;
+        let conclusion = self.conclusion.get_or_init(|| conclusion);
+        // Alone in its process, as under nextest, it is the only place for the mutants' score.
         if arguments.exact && arguments.filter.is_some() {
-            exam.failing(exam.checks().chain(exam.mutant_checks().into_iter().flatten()), || {});
+            exam.failing(exam.mutant_checks().into_iter().flatten(), || {});
         }
         self.started.store(true, Ordering::Relaxed);
-        self.summarised.store(true, Ordering::Relaxed);
-        let left_out = |kind, failing: Vec<Check>| match failing
-            .iter()
-            .filter(|check| is_left_out(exam.name(**check), arguments))
-            .count()
-        {
-            0 => Ok(()),
-            failures => {
-                Err(format!("{failures} {kind}:: trials that the filter left out would fail"))
-            }
-        };
-        left_out("shadow", failing)?;
-
-        let (ran, unchecked) = exam
-            .summary()
-            .map(|summary| (summary.ran, summary.unchecked()))
-            .map_err(|error| error.to_string())?;
-        let nothing = |cause: &str| Err(format!("nothing was checked: {cause}"));
-        match ran {
-            1.. => self.write_lcov().map_err(|error| error.to_string()),
-            // With the deployed code in a file, fuzzing alone is a run.
-            _ if !self.expects_recordings
-                && exam.spec.fuzz.has_deployed_code()
-                && exam.spec.fuzz.seeds() > 0 =>
-            {
-                left_out("fuzz", exam.failing(exam.checks(), || {}))
-            }
-            _ if exam.library.recordings.is_empty() && exam.library.unreadable.is_empty() => {
-                nothing(NO_RECORDINGS)
-            }
-            _ if unchecked > 0 => nothing("the shadow:: trials say why"),
-            _ => nothing(&format!(
-                "no recorded transaction runs {}. Check what the port replaces, or record some \
-                 that do with `shadowtest fetch blocks --touching`",
-                exam.spec.target
-            )),
-        }
+        let written = if exam.summary()?.ran > 0 { self.write_lcov() } else { Ok(()) };
+        conclusion.result(port, |name| is_selected(arguments, name))?;
+        Ok(written?)
     }
 
     /// The totals of whatever has run, and if `in_full`, what caught each mutant.
@@ -137,13 +108,8 @@ impl PortTrials {
         };
         let fuzzed = exam.fuzzed();
         let mut text = String::new();
-        if let (true, Ok(summary)) = (self.summarised.load(Ordering::Relaxed), exam.summary()) {
-            text = report::summary(&summary, &fuzzed, port);
-            if let unreadable @ 1.. = exam.library.unreadable.len() {
-                text += &format!(
-                    "  warning: {unreadable} recordings could not be read; see the replay:: trials\n"
-                );
-            }
+        if let (Some(conclusion), Ok(summary)) = (self.conclusion.get(), exam.summary()) {
+            text = report::summary(&summary, &fuzzed, &conclusion.untested, port);
         }
         let [seeds, mutations] = &fuzzed;
         text += &report::fuzz_summary(seeds, mutations, port);
@@ -153,6 +119,19 @@ impl PortTrials {
                 text += &format!("  {} is caught by {catcher}\n", mutant.name);
             }
         }
+        text += &match self.conclusion.get() {
+            Some(&Conclusion { verdict: Verdict::Passed, skipped: skipped @ 1.., .. }) => {
+                format!(
+                    "port {} has no verdict: {} trials were skipped\n",
+                    port.name,
+                    report::count(skipped)
+                )
+            }
+            Some(conclusion) => {
+                format!("port {} has the verdict: {}\n", port.name, conclusion.verdict)
+            }
+            None => String::new(),
+        };
         text
     }
 
@@ -171,10 +150,4 @@ impl PortTrials {
             self.exam.summary()?.coverage.actual.lcov(&artifact.runtime, &map).as_bytes(),
         )
     }
-}
-
-/// nextest runs each trial in a process of its own, and what is skipped by name is meant to be.
-fn is_left_out(name: String, arguments: &Arguments) -> bool {
-    let filter = Arguments { skip: Vec::new(), ..arguments.clone() };
-    std::env::var_os("NEXTEST").is_none() && filter.is_filtered_out(&Trial::test(name, || Ok(())))
 }

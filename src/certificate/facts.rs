@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::Failure;
+use crate::conclusion::{Conclusion, Finding};
 use crate::coverage::Coverage;
 use crate::error::Result;
 use crate::exam::Exam;
@@ -13,6 +13,7 @@ use crate::outcome::Sides;
 use crate::port::Port;
 use crate::report;
 use crate::shadow::{Alignment, Reading, Shadow, Summary};
+use crate::verdict::{Failure, Verdict};
 
 pub(super) const FORMAT: &str = "shadowtest-certificate/1";
 
@@ -20,17 +21,10 @@ pub(super) const FORMAT: &str = "shadowtest-certificate/1";
 const MAX_LISTED: usize = 100;
 const MAX_CALLS: usize = 400;
 
-/// `differing` is how many of the `failures` are checks of the port.
-pub(super) fn facts(
-    exam: &Exam,
-    passed: bool,
-    differing: usize,
-    failures: &[Failure],
-    command: &str,
-) -> Result<Value> {
+pub(super) fn facts(exam: &Exam, conclusion: &Conclusion, command: &str) -> Result<Value> {
     let (port, summary, [seeds, mutations]) =
         (exam.port()?, exam.summary()?.clone(), exam.fuzzed());
-    let (library, fuzz) = (&exam.library, &exam.spec.fuzz);
+    let (library, fuzz) = (exam.library(), &exam.spec.fuzz);
     let blocks = library.recordings.iter().map(|stored| stored.number()).dedup().collect_vec();
     let chains = library
         .recordings
@@ -45,10 +39,26 @@ pub(super) fn facts(
     // The page is for others to read, and reports name files.
     let home = dirs::home_dir().unwrap_or("~".into()).join("").display().to_string();
     let hide = |text: &str| if home == "/" { text.into() } else { text.replace(&home, "~/") };
-    let listed = failures
-        .iter()
-        .take(MAX_LISTED)
-        .map(|failure| json!({ "trial": failure.trial, "report": hide(&failure.report) }));
+    let findings = conclusion.findings.iter().map(|finding| {
+        let failure =
+            Failure { verdict: finding.verdict(), report: report::finding(finding, port) };
+        (format!("summary::{}", port.name), failure)
+    });
+    let mut failures = conclusion.failures.iter().cloned().chain(findings).collect_vec();
+    failures.sort_by_key(|(_, failure)| std::cmp::Reverse(failure.verdict));
+    let differing = failures.iter().filter(|(_, it)| it.verdict == Verdict::Differs).count();
+    let of_port = failures.len();
+    failures.extend_from_slice(&conclusion.unreplayed);
+    let listed = failures.iter().take(MAX_LISTED).map(|(trial, failure)| {
+        json!({ "trial": trial, "verdict": failure.verdict, "report": hide(&failure.report) })
+    });
+    let never_succeeded = conclusion.findings.iter().flat_map(|finding| match finding {
+        Finding::NeverSucceeded(entries) => &entries[..],
+        _ => &[],
+    });
+    let untested = conclusion.untested.iter().filter_map(|entry| {
+        Some(json!({ "function": entry.name(&port.abi), "reason": port.accepts[port.untested(*entry)?].reason }))
+    });
     let accepted = port.accepts.iter().enumerate().map(|(at, accept)| {
         let calls: u64 = [&seeds, &mutations].iter().filter_map(|all| all.accepted.get(&at)).sum();
         json!({
@@ -59,11 +69,10 @@ pub(super) fn facts(
         })
     });
     let mut all = summary.coverage.clone();
-    all.expected.merge(&seeds.coverage.expected);
-    all.actual.merge(&seeds.coverage.actual);
+    all.merge(&seeds.coverage);
     Ok(json!({
         "format": FORMAT,
-        "verdict": if passed { "passed" } else if exam.differs()? { "differs" } else { "incomplete" },
+        "verdict": conclusion.verdict,
         "tool": concat!("shadowtest ", env!("CARGO_PKG_VERSION")),
         "command": command,
         "port": {
@@ -76,7 +85,9 @@ pub(super) fn facts(
         },
         "deployed": deployed.unique().map(|code| json!({ "codeHash": code.hash_slow(), "codeSize": code.len() })).collect_vec(),
         "recordings": { "chains": chains, "blocks": blocks, "transactions": library.transactions().count() },
-        "failures": { "count": failures.len(), "ofPort": differing, "listed": listed.collect_vec() },
+        "failures": { "count": failures.len(), "ofPort": of_port, "differing": differing, "listed": listed.collect_vec() },
+        "neverSucceeded": never_succeeded.map(|entry| entry.name(&port.abi)).sorted().collect_vec(),
+        "untested": untested.collect_vec(),
         "shadow": shadow(&summary),
         "accepted": accepted.collect_vec(),
         "gas": gas(&summary, port),
@@ -171,6 +182,7 @@ fn mutants(exam: &Exam) -> Value {
         "missed": score.missed,
         "unreached": score.unreached,
         "equivalent": score.equivalent,
+        "staleMarks": score.stale_marks.iter().map(|(name, why)| json!({ "name": name, "why": why.to_string() })).collect_vec(),
         "caught": caught.collect_vec(),
         "survivors": survivors.collect_vec(),
     })

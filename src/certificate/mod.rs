@@ -5,65 +5,42 @@ mod facts;
 use std::path::{Path, PathBuf};
 
 use minijinja::{Environment, UndefinedBehavior};
-use rayon::prelude::*;
 use serde_json::Value;
 
+use crate::conclusion::{Conclusion, Progress};
 use crate::error::{At, Error, Result};
-use crate::exam::{Check, Exam};
+use crate::exam::Exam;
 use crate::files;
-use crate::replay::{verify_block, verify_transaction};
 use crate::report::count;
+use crate::verdict::Verdict;
 
 /// What every check of a port found.
 #[derive(Clone, Debug)]
 pub struct Certificate {
-    /// Whether something was checked, and nothing differs. Surviving mutants do not count.
-    pub passed: bool,
+    /// What the checks come to. A mutant that could not be tried is among its failures.
+    pub conclusion: Conclusion,
     /// All that the page shows.
     pub facts: Value,
-}
-
-/// Hears how the checks are getting on.
-pub trait Progress: Sync {
-    /// This many checks of one kind are next.
-    fn begin(&self, kind: &str, checks: usize);
-    /// One is done.
-    fn advance(&self);
-}
-
-/// A failed trial.
-struct Failure {
-    trial: String,
-    report: String,
 }
 
 impl Certificate {
     /// Runs every check. `command` is how to do so again.
     pub fn new(exam: &Exam, command: &str, progress: &dyn Progress) -> Result<Self> {
-        exam.port()?;
-        let mut failures = replays(exam, progress);
-        let run = |kind, checks: Vec<Check>| {
-            progress.begin(kind, checks.len());
-            exam.failing(checks.into_iter(), || progress.advance())
-        };
-        let (shadows, fuzzing) = exam.checks().partition(|check| matches!(check, Check::Shadow(_)));
-        let failing = [run("shadowing", shadows), run("fuzzing", fuzzing)].concat();
-        let failure = |check: &Check| Failure {
-            trial: exam.name(*check),
-            report: exam.run(*check).err().unwrap_or_default(),
-        };
-        // The port's own failures come first.
-        failures.splice(..0, failing.iter().map(failure));
-        if failing.is_empty() {
-            if exam.spec.mutants.count() > 0 {
-                progress.begin("making mutants", 0);
-            }
-            let survivors = run("mutants", exam.mutant_checks()?.collect());
+        let mut conclusion = Conclusion::new(exam, None, progress)?;
+        let has_run = exam.summary()?.ran > 0 || exam.fuzzed().iter().any(|totals| totals.ran > 0);
+        if conclusion.verdict != Verdict::Differs && has_run && exam.spec.mutants.count() > 0 {
+            progress.begin("making mutants", 0);
+            let mutants: Vec<_> = exam.mutant_checks()?.collect();
+            progress.begin("mutants", mutants.len());
             // One that survives is no failure, but one that could not be tried is.
-            failures.extend(survivors.iter().filter(|check| exam.is_untried(**check)).map(failure));
+            for (check, failure) in exam.failing(mutants.into_iter(), || progress.advance()) {
+                if exam.is_untried(check) {
+                    conclusion.verdict = conclusion.verdict.max(failure.verdict);
+                    conclusion.failures.push((exam.name(check), failure));
+                }
+            }
         }
-        let passed = failures.is_empty() && exam.summary()?.ran > 0;
-        Ok(Self { passed, facts: facts::facts(exam, passed, failing.len(), &failures, command)? })
+        Ok(Self { facts: facts::facts(exam, &conclusion, command)?, conclusion })
     }
 
     /// One page with no script, and nothing to fetch.
@@ -120,32 +97,4 @@ impl Certificate {
         }
         Ok(json)
     }
-}
-
-/// The failures of the recordings themselves.
-fn replays(exam: &Exam, progress: &dyn Progress) -> Vec<Failure> {
-    let Exam { library, backfill, results, .. } = exam;
-    progress.begin("replaying", library.recordings.len());
-    let unreadable = library.unreadable.iter().map(|file| Failure {
-        trial: format!("replay::{}", file.source.file_name().unwrap_or_default().display()),
-        report: file.error.to_string(),
-    });
-    let replayed = library.recordings.par_iter().flat_map_iter(|stored| {
-        let transactions = (0..stored.listed().len()).map(|at| {
-            (
-                format!("replay::{}", stored.name(at)),
-                verify_transaction(stored, at, backfill, results),
-            )
-        });
-        let block = stored.is_whole().then(|| {
-            (format!("chain::{}", stored.number()), verify_block(stored, backfill, results))
-        });
-        let failures: Vec<_> = transactions
-            .chain(block)
-            .filter_map(|(trial, verdict)| Some(Failure { trial, report: verdict.err()? }))
-            .collect();
-        progress.advance();
-        failures
-    });
-    unreadable.chain(replayed.collect::<Vec<_>>()).collect()
 }

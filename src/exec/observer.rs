@@ -117,7 +117,7 @@ pub struct Call {
 }
 
 /// How a call was made. A transaction is a `Call` or a `Create`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "UPPERCASE")]
 #[expect(missing_docs, reason = "named after the instructions")]
 pub enum CallKind {
@@ -130,7 +130,7 @@ pub enum CallKind {
 }
 
 /// The gas operand of a call instruction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Allowance {
     /// Straight from `GAS`, at most less a margin, or more than any transaction has.
     Rest,

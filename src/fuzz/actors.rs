@@ -1,5 +1,6 @@
 //! The accounts that every world has: some with keys, and contracts with the habits that matter to
-//! a caller. They are real code, so that a failure plays the same under Foundry.
+//! a caller. They are real code, so that a failure plays the same under Foundry, and they
+//! use no instruction that the fork lacks.
 
 use std::sync::LazyLock;
 
@@ -7,9 +8,10 @@ use alloy_consensus::crypto::secp256k1::{recover_signer, sign_message};
 use alloy_primitives::{Address, B256, U256, keccak256};
 use revm::bytecode::Bytecode;
 use revm::bytecode::opcode::{
-    CALL, CODECOPY, CODESIZE, DUP1, DUP3, GAS, INVALID, JUMPDEST, JUMPI, LOG0, LOG1, MSTORE, PUSH0,
-    PUSH1, PUSH20, RETURN, REVERT, STOP, SUB, TLOAD, TSTORE,
+    CALL, CODECOPY, CODESIZE, DUP1, DUP2, DUP3, GAS, INVALID, JUMPDEST, JUMPI, LOG0, LOG1, MSTORE,
+    PUSH1, PUSH20, RETURN, REVERT, SLOAD, SSTORE, STOP, SUB, TLOAD, TSTORE,
 };
+use revm::primitives::hardfork::SpecId;
 
 use crate::world::{Account, World};
 
@@ -46,10 +48,10 @@ pub(super) static ACTORS: LazyLock<[Actor; 9]> = LazyLock::new(|| {
         person("bob", true),
         person("carol", false),
         contract("accepter", &[STOP]),
-        contract("agreer", &[PUSH1, 1, PUSH0, MSTORE, PUSH1, 32, PUSH0, RETURN]),
-        contract("rejecter", &[PUSH1, 0xbd, PUSH0, MSTORE, PUSH1, 33, PUSH0, REVERT]),
+        contract("agreer", &[PUSH1, 1, PUSH1, 0, MSTORE, PUSH1, 32, PUSH1, 0, RETURN]),
+        contract("rejecter", &[PUSH1, 0xbd, PUSH1, 0, MSTORE, PUSH1, 33, PUSH1, 0, REVERT]),
         contract("burner", &[INVALID]),
-        contract("gas-shower", &[GAS, PUSH0, MSTORE, PUSH1, 32, PUSH0, LOG0]),
+        contract("gas-shower", &[GAS, PUSH1, 0, MSTORE, PUSH1, 32, PUSH1, 0, LOG0]),
         // Its code is made for each step.
         contract("reenterer", &[STOP, STOP]),
     ]
@@ -73,17 +75,19 @@ pub(super) fn install(world: &mut World) {
         let code_hash = world.add_code(Bytecode::new_legacy(actor.code.into()));
         world.accounts.insert(actor.address, Account { balance: FUNDS, nonce: 1, code_hash });
     }
+    world.slots.insert((reenterer(), U256::ZERO), U256::ZERO);
 }
 
 /// Calls `contract` with `input` unless it is in that call already, and logs whether that worked.
-pub(super) fn reentering_code(contract: Address, input: &[u8]) -> Bytecode {
+pub(super) fn reentering_code(contract: Address, input: &[u8], spec: SpecId) -> Bytecode {
+    let (load, store) = if spec >= SpecId::CANCUN { (TLOAD, TSTORE) } else { (SLOAD, SSTORE) };
     let code = |end: u8| {
-        let guard = [PUSH0, TLOAD, PUSH1, end, JUMPI, PUSH1, 1, PUSH0, TSTORE];
-        let load = [PUSH1, end + 2, CODESIZE, SUB, DUP1, PUSH1, end + 2, PUSH0, CODECOPY];
-        let call =
-            [&[PUSH0, PUSH0, DUP3, PUSH0, PUSH0, PUSH20], &contract[..], &[GAS, CALL]].concat();
-        let log = [PUSH0, PUSH0, LOG1];
-        [&guard[..], &load, &call, &log, &[PUSH0, PUSH0, TSTORE]].concat()
+        let lock = [PUSH1, 0, load, PUSH1, end, JUMPI, PUSH1, 1, PUSH1, 0, store];
+        let copy = [PUSH1, end + 2, CODESIZE, SUB, DUP1, PUSH1, end + 2, PUSH1, 0, CODECOPY];
+        let operands = [PUSH1, 0, DUP1, DUP3, DUP2, DUP1, PUSH20];
+        let log = [PUSH1, 0, DUP1, LOG1];
+        let unlock = [PUSH1, 0, DUP1, store];
+        [&lock[..], &copy, &operands, &contract[..], &[GAS, CALL], &log, &unlock].concat()
     };
     Bytecode::new_legacy([&code(code(0).len() as u8), &[JUMPDEST, STOP][..], input].concat().into())
 }

@@ -7,25 +7,26 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use alloy_primitives::{Address, U256};
 use arbitrary::{Arbitrary, Unstructured};
-use itertools::Itertools;
 use revm::bytecode::Bytecode;
 
 use super::catalog::Catalog;
 use super::dice::Dice;
+use super::doubt::{Agreed, Doubts};
 use super::generate::{Generator, Memory, edit};
 use super::layout::{self, Kind};
 use super::probe::Feedback;
 use super::rig::Rig;
-use super::stage::Stage;
-use super::{Extension, Fuzzed, Step, Totals, recorded};
+use super::stage::{CallGas, Stage};
+use super::{Counterexample, Extension, Fuzzed, Step, Totals, recorded};
 use crate::backfill::Backfill;
 use crate::code::Program;
 use crate::error::{Error, Result};
 use crate::exec::{self, Call, Observer, Payment, Progress};
 use crate::outcome::Outcome;
-use crate::port::Port;
+use crate::port::{Port, Sites};
 use crate::recording::{Case, Stored};
 use crate::replay::Mismatch;
+use crate::shadow::tracer::Setup;
 use crate::world::{Transient, Unknown, World};
 
 /// Mutates the real transactions of one port.
@@ -88,14 +89,13 @@ impl BlockFuzzer {
     }
 
     fn mutate(&self, port: &Port, case: &Case) -> Result<(Option<Fuzzed>, Vec<Unknown>)> {
-        let trace = recorded::trace(case, &port.target)?;
+        let trace = Setup::faithful(case, port.target).run()?;
         if let Some(mismatch) = Mismatch::of(case, &trace.run) {
             return Ok((None, mismatch.lacks()));
         }
         let (mut totals, received) = (Totals::default(), recorded::received(&trace));
-        let deployed = trace.frames.iter().filter(|frame| frame.replaced).find_map(|frame| {
-            case.recorded.pre.codes.get(&case.recorded.pre.get(frame.call.code?)?.code_hash)
-        });
+        let implementation = Sites::of(&trace.frames).implementation;
+        let deployed = implementation.and_then(|address| case.recorded.pre.code_of(address));
         let (Some(deployed), false) = (deployed, received.is_empty()) else {
             return Ok((Some(Fuzzed { totals, ..Fuzzed::default() }), Vec::new()));
         };
@@ -120,6 +120,7 @@ impl BlockFuzzer {
         exec::run(&case.recorded.pre, &case.env, &case.tx, Some(&mut arrivals), Payment::Real)?;
 
         let (mut lacks, extension) = (BTreeSet::new(), Extension::default());
+        let mut doubts = Doubts::default();
         for (at, call, changes, transient) in arrivals.found {
             let mut world = World { transient, ..case.recorded.pre.clone() };
             world.apply(&changes);
@@ -131,13 +132,11 @@ impl BlockFuzzer {
                 ..Step::default()
             };
             let name = format!("the state in which call {at} of the transaction arrived");
-            let stage = Stage::new(name, world, (*case.env).clone(), real.clone());
-            let stage = Stage {
-                origin: Some(case.recorded.sender),
-                gas: call.gas,
-                gas_is_real: true,
-                ..stage
-            };
+            let (env, sites) =
+                ((*case.env).clone(), Sites::of(&trace.frames[at..trace.frames[at].after]));
+            let stage = Stage::new(name, world, env, call.to, port.target, sites);
+            let stage =
+                Stage { origin: Some(case.recorded.sender), gas: CallGas::Real(call.gas), ..stage };
             let catalog =
                 if received.contains(&at) { catalog.at(call.to) } else { Catalog::default() };
             let mut rig = Rig::new(&stage, &catalog, port, &extension)?;
@@ -156,22 +155,23 @@ impl BlockFuzzer {
                 let step = generator.mutant_of(&real);
                 let compared = rig.compare(&mut worlds, &step, &mut feedback)?;
                 totals.add(&compared);
-                let guessed = compared
-                    .deployed
-                    .unknown
-                    .iter()
-                    .filter(|unknown| !trace.run.unknown.contains(unknown));
-                totals.guessed += u64::from(compared.reached && guessed.clone().next().is_some());
-                lacks.extend(guessed.clone().filter(|_| compared.reached));
-                if compared.failure.is_some() {
-                    let mut failure = super::Counterexample::of(&mut rig, vec![step])?;
-                    failure.iter_mut().for_each(|failure| {
-                        failure.guessed = guessed.clone().copied().unique().collect()
-                    });
-                    return Ok((
-                        Some(Fuzzed { totals, failure, ..Fuzzed::default() }),
-                        lacks.into_iter().collect(),
-                    ));
+                // What the faithful run found absent is empty.
+                let is_guess = |unknown: &Unknown| !trace.run.unknown.contains(unknown);
+                let guessed = compared.unknown().filter(|it| compared.reached && is_guess(it));
+                totals.guessed += u64::from(guessed.clone().next().is_some());
+                lacks.extend(guessed);
+                let mut failure = match &compared.failure {
+                    Some(_) => Counterexample::of(&mut rig, vec![step])?,
+                    None if compared.one_sided().is_empty() => None,
+                    None => {
+                        let call = Agreed { history: &[], worlds: &worlds, step: &step };
+                        doubts.probe(&mut rig, &call, false)?
+                    }
+                };
+                if let Some(found) = &mut failure {
+                    found.guessed.retain(is_guess);
+                    let fuzzed = Fuzzed { totals, failure, ..Fuzzed::default() };
+                    return Ok((Some(fuzzed), lacks.into_iter().collect()));
                 }
             }
         }
@@ -189,6 +189,7 @@ impl BlockFuzzer {
             self.port.abi.functions().values(),
             &[Program::new(deployed), Program::new(&self.port.artifact.runtime)],
         );
+        catalog.own = catalog.functions.len();
         catalogs.push((deployed.clone(), Arc::new(catalog)));
         catalogs[catalogs.len() - 1].1.clone()
     }

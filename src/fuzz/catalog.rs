@@ -2,20 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alloy_dyn_abi::{DynSolType, Specifier};
+use alloy_dyn_abi::{DynSolType, DynSolValue, Specifier};
 use alloy_json_abi::Function as AbiFunction;
 use alloy_primitives::map::HashMap;
-use alloy_primitives::{Address, Selector, U256};
+use alloy_primitives::{Address, Bytes, Selector, U256};
 
 use super::Step;
 use super::layout::{self, Form, Kind};
+use crate::abi;
 use crate::code::Program;
-
-/// An argument list with more words than this is not generated.
-const MAX_WORDS: usize = 1024;
+use crate::entry_point::EntryPoint;
 
 /// Functions, addresses and numbers, in an order that is the same on every run.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Catalog {
     /// Those of the contract come first.
     pub(super) functions: Vec<Function>,
@@ -36,6 +35,8 @@ pub(super) struct Function {
     pub(super) to: Address,
     pub(super) selector: Selector,
     pub(super) types: Vec<DynSolType>,
+    /// Whether its arguments are more than a transaction holds. It is then called without them.
+    is_too_large: bool,
 }
 
 impl Catalog {
@@ -53,13 +54,12 @@ impl Catalog {
             functions.extend(types.map(|types| (function.selector(), types)));
         }
         for (selector, mut types) in functions {
-            if types.iter().map(DynSolType::minimum_words).fold(0, usize::saturating_add)
-                > MAX_WORDS
-            {
+            let is_too_large = !abi::fits_in_a_transaction(&types);
+            if is_too_large {
                 types.clear();
             }
             self.positions.insert((to, selector), self.functions.len());
-            self.functions.push(Function { to, selector, types });
+            self.functions.push(Function { to, selector, types, is_too_large });
         }
         let known = self.constants.iter().copied();
         self.constants = known
@@ -74,21 +74,33 @@ impl Catalog {
         self.positions.get(&(step.to, step.selector()?)).copied()
     }
 
-    /// The same functions and constants, for a contract at `address`.
+    /// The position of the contract's entry point. Calls of no function come after all functions.
+    pub(super) fn position_of(&self, entry: EntryPoint) -> Option<usize> {
+        let EntryPoint::Function(selector) = entry else { return Some(self.functions.len()) };
+        self.functions[..self.own].iter().position(|function| function.selector == selector)
+    }
+
+    /// Whether `contract` has this function.
+    pub(super) fn has(&self, contract: Address, selector: Selector) -> bool {
+        self.positions.contains_key(&(contract, selector))
+    }
+
+    /// The same, with the contract at `address`.
     pub(super) fn at(&self, address: Address) -> Self {
-        let moved = |function: &Function| Function { to: address, ..function.clone() };
-        let functions: Vec<_> = self.functions.iter().map(moved).collect();
-        let positions = functions
-            .iter()
-            .enumerate()
-            .map(|(at, function)| ((address, function.selector), at))
-            .collect();
-        Self { functions, positions, constants: self.constants.clone(), ..Self::default() }
+        let mut moved = self.clone();
+        moved.functions[..self.own].iter_mut().for_each(|function| function.to = address);
+        moved.real.iter_mut().for_each(|call| call.to = address);
+        let functions = moved.functions.iter().enumerate().rev();
+        moved.positions = functions.map(|(at, it)| ((it.to, it.selector), at)).collect();
+        moved
     }
 
     pub(super) fn form(&self, step: &Step) -> Form {
-        self.position(step)
-            .map_or(Form::WellFormed, |at| Form::of(&self.functions[at].types, &step.input))
+        match self.position(step).map(|at| &self.functions[at]) {
+            None => Form::WellFormed,
+            Some(function) if function.is_too_large => Form::ShortCalldata,
+            Some(function) => Form::of(&function.types, &step.input),
+        }
     }
 
     /// The words of a call's arguments. Without a known function, each whole word is a number.
@@ -100,5 +112,27 @@ impl Catalog {
                 .map(|at| (at, Kind::Uint(256)))
                 .collect(),
         }
+    }
+}
+
+impl Function {
+    /// A call with `account` for each address, one for each other word, and nothing in any list.
+    pub(super) fn plain_input(&self, account: Address) -> Bytes {
+        fn plain(kind: &DynSolType, account: Address) -> DynSolValue {
+            match kind {
+                DynSolType::Address => account.into(),
+                DynSolType::Tuple(types) => {
+                    DynSolValue::Tuple(types.iter().map(|kind| plain(kind, account)).collect())
+                }
+                DynSolType::FixedArray(item, length) => {
+                    DynSolValue::FixedArray(vec![plain(item, account); *length])
+                }
+                DynSolType::FixedBytes(bytes) => (U256::ONE << (256 - 8 * bytes)).into(),
+                _ if kind.is_dynamic() => DynSolValue::Bytes(Vec::new()),
+                _ => U256::ONE.into(),
+            }
+        }
+        let values = self.types.iter().map(|kind| plain(kind, account)).collect();
+        [&self.selector[..], &DynSolValue::Tuple(values).abi_encode_params()].concat().into()
     }
 }

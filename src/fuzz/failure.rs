@@ -1,28 +1,32 @@
-//! A failure: what it is, and how it is saved to be run first next time.
+//! A failure of fuzzing: the calls, the state that they need, and what is wrong.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use alloy_primitives::{Address, keccak256};
-use serde::{Deserialize, Serialize};
+use alloy_primitives::{Address, U256};
+use itertools::Itertools;
 
+use super::probe::Feedback;
 use super::rig::Rig;
-use super::{Form, FuzzSpec, Step, foundry};
+use super::saved::Start;
+use super::stage::Basis;
+use super::{Form, Step, foundry};
 use crate::abi::Abi;
-use crate::error::{At, Error, Result};
-use crate::files::{self, MAX_RECORDING_BYTES};
-use crate::port::Port;
-use crate::recording::parse;
+use crate::entry_point::EntryPoint;
+use crate::error::{Error, Result};
 use crate::shadow::Judged;
-use crate::world::{Unknown, World};
-
-const VERSION: u32 = 1;
+use crate::verdict::Verdict;
+use crate::world::{Slot, Unknown, World};
 
 /// Calls of which the last one fails.
 #[derive(Debug)]
 pub struct Counterexample {
+    /// `Incomplete` if they fail only with values that were tried for slots that nobody knows.
+    pub verdict: Verdict,
     /// The name of the world that they start in.
     pub world: String,
+    /// Where its state comes from.
+    pub basis: Basis,
     /// The names of its accounts.
     pub names: BTreeMap<Address, String>,
     /// What is known of their functions.
@@ -37,11 +41,20 @@ pub struct Counterexample {
     pub joined: bool,
     /// What is wrong with it.
     pub cause: Cause,
-    /// State that the last read as empty because its recording lacks it.
+    /// State that they read as empty because nobody knows it.
     pub guessed: Vec<Unknown>,
+    /// Slots that they read, and whose values were made up.
+    pub invented: BTreeMap<Slot, U256>,
+    /// The entry points for whose sake a spare world was tried.
+    pub sought: Vec<EntryPoint>,
+    /// Why a node did not supply that state, if one was named.
+    pub unfetched: Option<Error>,
     /// Where it was saved, and where its Foundry test is.
     pub files: Vec<PathBuf>,
-    foundry: Option<String>,
+    /// Why one of those could not be written.
+    pub unsaved: Option<Error>,
+    pub(super) start: Start,
+    pub(super) foundry: Option<String>,
 }
 
 /// What is wrong with a call.
@@ -51,16 +64,6 @@ pub enum Cause {
     Differs(Box<Judged>),
     /// The invariant with this name does not hold.
     Invariant(String),
-}
-
-/// A saved failure. Users commit these, so a change needs a new [`VERSION`].
-#[derive(Deserialize, Serialize)]
-pub(super) struct Saved {
-    version: u32,
-    world: String,
-    steps: Vec<Step>,
-    #[serde(skip)]
-    path: PathBuf,
 }
 
 impl Counterexample {
@@ -74,90 +77,61 @@ impl Counterexample {
             Cause::Differs(judged) => Some(foundry::test(rig, &steps, judged, &worlds.deployed)),
             Cause::Invariant(_) => None,
         };
-        let (world, names, form) =
-            (rig.stage.name.clone(), rig.stage.names.clone(), rig.catalog.form(&steps[at]));
+        let (stage, (read, unknown)) = (rig.stage, reads(rig, &steps)?);
+        let is_guess = |unknown: &Unknown| match *unknown {
+            Unknown::Slot(address, slot) => !stage.zeros.contains(&(address, slot)),
+            // A precompile, or the block's coinbase, needs no account.
+            Unknown::Account(address) => address[..18] != [0; 18],
+            _ => true,
+        };
+        let is_read = |slot: &Slot| {
+            read.slots.contains_key(slot)
+                || rig
+                    .placement
+                    .writes
+                    .iter()
+                    .any(|(key, _)| Unknown::of(*key).slot() == Some(*slot))
+        };
+        let mut invented = stage.invented.clone();
+        invented.retain(|slot, _| is_read(slot));
         Ok(Some(Box::new(Self {
-            world,
-            names,
-            abi: rig.stage.abi.clone(),
+            verdict: Verdict::Differs,
+            world: stage.name.clone(),
+            basis: stage.basis,
+            names: stage.names.clone(),
+            abi: stage.abi.clone(),
+            form: rig.catalog.form(&steps[at]),
             steps,
-            form,
             joined: at > 0
                 && [&worlds.deployed, worlds.port()].iter().any(|it| !it.transient.is_empty()),
             before: worlds.deployed,
             cause,
-            guessed: Vec::new(),
+            start: Start::new(stage, &read, &unknown),
+            guessed: unknown.into_iter().filter(is_guess).collect(),
+            invented,
+            sought: Vec::new(),
+            unfetched: None,
             files: Vec::new(),
+            unsaved: None,
             foundry,
         })))
     }
 
-    pub(super) fn save(&mut self, spec: &FuzzSpec, port: &Port, seed: u64) -> Result<()> {
-        let saved = Saved {
-            version: VERSION,
-            world: self.world.clone(),
-            steps: self.steps.clone(),
-            path: PathBuf::new(),
-        };
-        let text = format!("{:#}\n", serde_json::json!(saved));
-        let name =
-            format!("seed_{seed}-{}.json", alloy_primitives::hex::encode(&keccak256(&text)[..4]));
-        let path = folder(spec, port)?.join(name);
-        files::write(&path, text.as_bytes())?;
-        self.export(path)
-    }
-
-    fn export(&mut self, saved: PathBuf) -> Result<()> {
-        self.files = vec![saved.clone()];
-        if let Some(test) = &self.foundry {
-            self.files.push(saved.with_extension("t.sol"));
-            files::write(&self.files[1], test.as_bytes())?;
-        }
-        Ok(())
+    /// The state that it rests on and that a node could supply.
+    pub(super) fn lacks(&self) -> impl Iterator<Item = Unknown> {
+        let invented = self.invented.keys().map(|&(address, slot)| Unknown::Slot(address, slot));
+        invented.chain(self.guessed.iter().copied())
     }
 }
 
-impl Saved {
-    /// A world that has been renamed since may be any of them.
-    pub(super) fn rerun(self, rigs: &mut [Rig<'_>]) -> Result<Option<Box<Counterexample>>> {
-        let renamed = rigs.iter().all(|rig| rig.stage.name != self.world);
-        for rig in rigs.iter_mut().filter(|rig| renamed || rig.stage.name == self.world) {
-            if let Some(mut failure) = Counterexample::of(rig, self.steps.clone())? {
-                failure.export(self.path)?;
-                return Ok(Some(failure));
-            }
-        }
-        Ok(None)
+/// All that either code reads in `steps`: what was known, and what was not.
+fn reads(rig: &mut Rig<'_>, steps: &[Step]) -> Result<(World, Vec<Unknown>)> {
+    let (mut worlds, mut read, mut unknown) = (rig.start(), World::default(), Vec::new());
+    for step in steps {
+        read.fill(&rig.reads(&mut worlds, step));
+        let compared = rig.compare(&mut worlds, step, &mut Feedback::deaf())?;
+        unknown.extend(compared.unknown());
+        worlds.apply(&compared);
     }
-}
-
-/// The failures that are this seed's to run. Those of seeds that no longer run are shared out.
-pub(super) fn saved(spec: &FuzzSpec, port: &Port, seed: u64) -> Result<Vec<Saved>> {
-    let paths =
-        folder(spec, port)?.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut paths: Vec<_> = paths
-        .filter(|path| path.extension().is_some_and(|end| end == "json") && !files::is_hidden(path))
-        .collect();
-    let owner = |path: &PathBuf| {
-        path.file_name()?.to_str()?.strip_prefix("seed_")?.split('-').next()?.parse::<u64>().ok()
-    };
-    paths.retain(|path| owner(path).unwrap_or(0) % spec.seeds().max(1) == seed);
-    paths.sort();
-    let read = |path: PathBuf| {
-        let saved: Saved =
-            parse(&files::text(&files::read(&path, MAX_RECORDING_BYTES)?)).invalid_at(&path)?;
-        if saved.version != VERSION {
-            return Err(Error::invalid(
-                &path,
-                format!("version {} needs a newer shadowtest", saved.version),
-            ));
-        }
-        Ok(Saved { path, ..saved })
-    };
-    paths.into_iter().map(read).collect()
-}
-
-fn folder(spec: &FuzzSpec, port: &Port) -> Result<PathBuf> {
-    let cached = || files::cache_path(format!("failures/{:x}", port.artifact.runtime.hash_slow()));
-    spec.failures.clone().map_or_else(cached, Ok)
+    Ok((read, unknown.into_iter().unique().collect()))
 }

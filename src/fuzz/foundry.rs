@@ -57,7 +57,7 @@ pub(super) fn test(rig: &Rig<'_>, steps: &[Step], judged: &Judged, before: &Worl
         calls.push(format!("vm.roll({});", rig.block_number(step.time)));
         calls.push(etch(
             actors::reenterer(),
-            actors::reentering_code(stage.contract, &step.reentry).original_byte_slice(),
+            stage.reentering_code(&step.reentry).original_byte_slice(),
         ));
         if at + 1 == steps.len() {
             calls.push("vm.recordLogs();".into());
@@ -72,7 +72,7 @@ pub(super) fn test(rig: &Rig<'_>, steps: &[Step], judged: &Judged, before: &Worl
             "(ok, output) = {}.call{{value: {}, gas: {}}}({});",
             account(step.to),
             step.value,
-            stage.gas,
+            rig.transaction(before, step).gas_limit,
             bytes(&step.input)
         ));
     }

@@ -8,6 +8,7 @@ use super::actors::{self, ACTORS, FUNDS};
 use super::catalog::{Catalog, Function};
 use super::dice::Dice;
 use super::layout::{self, Kind};
+use crate::abi::{self, MAX_CALLDATA_BYTES};
 use crate::exec::Run;
 use crate::world::Field;
 
@@ -279,9 +280,10 @@ impl Generator<'_> {
     }
 
     /// Nobody has the key to the zero address or to a precompile, and the contract sends only
-    /// what its code does.
+    /// what its code does. The world may say otherwise.
     pub(super) fn may_send(&self, address: Address) -> bool {
-        address != self.contract && address[..18] != [0; 18]
+        (address != self.contract && address[..18] != [0; 18])
+            || self.catalog.senders.contains(&address)
     }
 
     fn actor(&mut self) -> Address {
@@ -315,7 +317,8 @@ impl Generator<'_> {
                 DynSolValue::Tuple(types.iter().map(|kind| self.value(kind, depth + 1)).collect())
             }
             DynSolType::Array(item) => {
-                let length = self.dice.below(5_usize.saturating_sub(depth));
+                let room = MAX_CALLDATA_BYTES / 32 / abi::words(item);
+                let length = self.dice.below(5_usize.saturating_sub(depth)).min(room);
                 DynSolValue::Array((0..length).map(|_| self.value(item, depth + 1)).collect())
             }
             _ => match Kind::of(kind) {

@@ -2,9 +2,11 @@
 
 use std::sync::OnceLock;
 
+use super::fuzzer::rigs;
 use super::probe::Feedback;
 use super::rig::Rig;
 use super::search::{Find, Point, Search, Session, Stop};
+use super::stage::Stages;
 use super::{Cause, Fuzzer};
 use crate::error::Result;
 use crate::mutant::Reach;
@@ -41,10 +43,35 @@ impl Fuzzer {
         calls: u64,
         near: bool,
     ) -> Result<Option<Cause>> {
-        let mut rigs = self.rigs(changed)?;
+        let known = self.known();
+        for stages in &known.groups {
+            let samples = samples.iter().filter(|sample| sample.session.group == stages.group);
+            // In a spare world the unchanged port has passed its samples, and may not pass others.
+            let calls = if stages.group == 0 { calls } else { 0 };
+            if let Some(cause) =
+                self.hunt_in(stages, changed, samples.copied().collect(), calls, near)?
+            {
+                return Ok(Some(cause));
+            }
+        }
+        Ok(None)
+    }
+
+    fn hunt_in(
+        &self,
+        stages: &Stages,
+        changed: &Port,
+        samples: Vec<&Sample>,
+        calls: u64,
+        near: bool,
+    ) -> Result<Option<Cause>> {
+        if samples.is_empty() && stages.group > 0 {
+            return Ok(None);
+        }
+        let mut rigs = rigs(stages, changed, &self.extension)?;
         let mut finds = Vec::new();
         for sample in samples {
-            let (mut point, step) = self.point(sample)?;
+            let (mut point, step) = self.point(stages, sample)?;
             let compared = rigs[point.session.stage].compare(
                 &mut point.worlds,
                 &step,
@@ -55,32 +82,28 @@ impl Fuzzer {
             }
             finds.push(Find { point: point.into(), step });
         }
-        if finds.is_empty() && near {
+        if calls == 0 || (finds.is_empty() && near) {
             return Ok(None);
         }
 
-        let mut search = Search::new(&self.stages, rigs, &self.extension, 0, self.spec.steps());
+        let mut search = Search::new(stages, rigs, 0, self.spec.steps());
         let found = if near {
             search.spend(calls, |search| search.around(&finds))?
         } else {
             search.explore(calls)?
         };
-        let Some(Session { stage, mut steps }) = found else { return Ok(None) };
+        let Some(Session { stage, mut steps, .. }) = found else { return Ok(None) };
         Ok(search.rigs[stage].first_failure(&mut steps, &mut 0)?.map(|(.., cause)| cause))
     }
 
-    fn point(&self, sample: &Sample) -> Result<(Point, super::Step)> {
-        let Session { stage, steps } = &sample.session;
+    fn point(&self, stages: &Stages, sample: &Sample) -> Result<(Point, super::Step)> {
+        let Session { group, stage, steps } = &sample.session;
         let (last, history) =
             steps.split_last().map(|(last, history)| (last.clone(), history)).unwrap_or_default();
         let point = sample.point.get_or_init(|| {
-            let mut rig = Rig::new(
-                &self.stages.all[*stage],
-                &self.stages.catalog,
-                &self.port,
-                &self.extension,
-            )?;
-            let mut point = Point::new(*stage, &rig);
+            let mut rig =
+                Rig::new(&stages.all[*stage], &stages.catalog, &self.port, &self.extension)?;
+            let mut point = Point::new(*group, *stage, &rig);
             for step in history {
                 let compared = rig.compare(&mut point.worlds, step, &mut Feedback::deaf())?;
                 point.advance(step.clone(), &compared);

@@ -1,13 +1,17 @@
 //! The light observer of generated calls. It guides the search, and sums up what a run's outcome
 //! does not show, so that two runs that agree need no closer look.
 
+use std::hash::{Hash, Hasher};
+
 use alloy_primitives::{Address, Bytes, U256};
 use revm::bytecode::Bytecode;
 use revm::interpreter::InterpreterResult;
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::exec::{Allowance, Call, CodeRead, Observer, Progress, Twist};
-use crate::port::{Placement, Target};
+use crate::entry_point::EntryPoint;
+use crate::exec::{Call, CodeRead, Observer, Progress, Twist};
+use crate::port::{Placement, Replaced};
 use crate::shadow::End;
 use crate::world::{Transient, World};
 
@@ -36,7 +40,7 @@ pub(super) struct Feedback {
     pub(super) news: bool,
     /// The comparisons made, while this is `Some`.
     pub(super) comparisons: Option<Vec<Comparison>>,
-    open: Vec<(Call, bool)>,
+    open: Vec<Open>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -48,21 +52,43 @@ pub(super) struct Comparison {
 
 pub(super) struct Probe<'a> {
     feedback: &'a mut Feedback,
-    target: Target,
+    replaced: Replaced,
     world: &'a World,
     port: Option<&'a Placement>,
     context: usize,
     inside: bool,
+    pub(super) seen: Seen,
+}
+
+/// What a probe has seen of a run, beyond its outcome.
+#[derive(Default)]
+pub(super) struct Seen {
     /// Of the calls that the replaced code made, and of how each call into it ended.
     pub(super) digest: u64,
     /// Whether the replaced code ran, or was looked at.
     pub(super) reached: bool,
+    /// Whether it ran. With a port in place, whether the port did.
+    pub(super) ran: bool,
+    /// The calls into it that succeeded, and that no failure around them undid.
+    pub(super) succeeded: SmallVec<[EntryPoint; 2]>,
     pub(super) frames: usize,
     /// The input of the last `ecrecover`.
     pub(super) recovered: Option<Bytes>,
     /// What the run has left in transient storage.
     pub(super) transient: Vec<Transient>,
 }
+
+/// A call that has not ended.
+struct Open {
+    call: Call,
+    inside: bool,
+    read_gas: bool,
+    /// How many calls had succeeded when it started.
+    successes: usize,
+}
+
+/// Folds all that is hashed into one word.
+struct Digest<'a>(&'a mut u64);
 
 impl Feedback {
     pub(super) fn new() -> Self {
@@ -90,7 +116,7 @@ impl<'a> Probe<'a> {
     /// `function` tells the calls of one function from those of others.
     pub(super) fn new(
         feedback: &'a mut Feedback,
-        target: Target,
+        replaced: Replaced,
         world: &'a World,
         port: Option<&'a Placement>,
         function: usize,
@@ -98,19 +124,7 @@ impl<'a> Probe<'a> {
         feedback.run = feedback.run.wrapping_add(OCCURRENCES);
         feedback.open.clear();
         let context = 2 * function + usize::from(port.is_some());
-        Self {
-            feedback,
-            target,
-            world,
-            port,
-            context,
-            inside: false,
-            digest: 0,
-            reached: false,
-            frames: 0,
-            recovered: None,
-            transient: Vec::new(),
-        }
+        Self { feedback, replaced, world, port, context, inside: false, seen: Seen::default() }
     }
 
     fn note(&mut self, slot: usize, flags: u8) -> usize {
@@ -127,46 +141,58 @@ impl<'a> Probe<'a> {
         site
     }
 
-    fn absorb(&mut self, bytes: &[u8]) {
-        self.digest = xxh3_64_with_seed(bytes, self.digest);
+    fn absorb(&mut self, fact: impl Hash) {
+        fact.hash(&mut Digest(&mut self.seen.digest));
+    }
+}
+
+impl Hasher for Digest<'_> {
+    fn write(&mut self, bytes: &[u8]) {
+        *self.0 = xxh3_64_with_seed(bytes, *self.0);
+    }
+
+    fn finish(&self) -> u64 {
+        *self.0
     }
 }
 
 impl Observer for Probe<'_> {
     fn enter(&mut self, call: Call, _: Progress<'_>) -> (u64, Option<&Bytecode>) {
         if self.inside && !call.is_to_precompile() {
-            let allowance =
-                if let Allowance::Amount(gas) = call.allowance { gas } else { u64::MAX };
-            self.digest ^= allowance.rotate_left(8) ^ call.kind as u64;
-            [&call.to[..], call.value.as_le_slice(), &call.input]
-                .into_iter()
-                .for_each(|part| self.absorb(part));
+            let read_gas = self.feedback.open.last().is_some_and(|caller| caller.read_gas);
+            self.absorb((call.identity(), call.allowance_after(read_gas)));
         } else if call.to == Address::with_last_byte(1) {
-            self.recovered = Some(call.input.clone());
+            self.seen.recovered = Some(call.input.clone());
         }
-        let caller = self.feedback.open.last().map(|(caller, _)| caller);
-        self.inside = self.target.runs_in(&call, caller, self.world);
-        self.reached |= self.inside;
-        self.frames += 1;
-        let (gas, code) =
-            (call.gas, self.port.filter(|_| self.inside).and_then(|port| port.code_for(&call)));
-        self.feedback.open.push((call, self.inside));
+        let caller = self.feedback.open.last().map(|caller| &caller.call);
+        self.inside = self.replaced.runs_in(&call, caller, self.world);
+        let code = self.port.filter(|_| self.inside).and_then(|port| port.code_for(&call));
+        self.seen.reached |= self.inside;
+        self.seen.ran |= self.inside && code.is_some() == self.port.is_some();
+        self.seen.frames += 1;
+        let (gas, successes) = (call.gas, self.seen.succeeded.len());
+        self.feedback.open.push(Open { call, inside: self.inside, read_gas: false, successes });
         (gas, code)
     }
 
     fn exit(&mut self, result: &InterpreterResult, so_far: Progress<'_>) -> u64 {
         let end = End::from(result.result);
         if self.inside {
-            self.digest ^= if end.is_exceptional() { 1 } else { 2 + end as u64 };
-            self.absorb(&result.output);
-        } else if end == End::OutOfGas {
-            self.absorb(b"starved");
+            self.absorb(end.as_seen(&result.output));
+        } else if end != End::Ok {
+            self.absorb((end, self.seen.frames));
         }
-        self.feedback.open.pop();
+        match self.feedback.open.pop() {
+            Some(ended) if end != End::Ok => self.seen.succeeded.truncate(ended.successes),
+            Some(ended) if ended.inside => {
+                self.seen.succeeded.push(EntryPoint::of(&ended.call.input))
+            }
+            _ => {}
+        }
         if self.feedback.open.is_empty() {
-            self.transient = so_far.transient();
+            self.seen.transient = so_far.transient();
         }
-        self.inside = self.feedback.open.last().is_some_and(|(_, inside)| *inside);
+        self.inside = self.feedback.open.last().is_some_and(|open| open.inside);
         // What a callee does steers its caller as much as any branch.
         if self.inside && self.wants_decisions() {
             self.note(
@@ -177,10 +203,15 @@ impl Observer for Probe<'_> {
         result.gas.remaining()
     }
 
-    fn read_code(&mut self, of: Address, _: CodeRead) -> Option<&Bytecode> {
-        self.reached |=
-            self.world.get(of).is_some_and(|account| self.target.matches(of, account.code_hash));
-        self.port?.code_at(of)
+    fn read_code(&mut self, of: Address, read: CodeRead) -> Option<&Bytecode> {
+        let target = self.replaced.target;
+        self.seen.reached |= self.world.get(of).is_some_and(|it| target.matches(of, it.code_hash));
+        self.port?.code_at(of).filter(|_| read == CodeRead::Content)
+    }
+
+    fn read_gas(&mut self, left: u64) -> u64 {
+        self.feedback.open.last_mut().into_iter().for_each(|open| open.read_gas = true);
+        left
     }
 
     fn twist(&self) -> Option<Twist> {

@@ -1,18 +1,19 @@
 //! What recordings know of a contract: its code, its latest state, and the calls that it got.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
 
 use alloy_primitives::Address;
 use itertools::Itertools;
 use revm::bytecode::Bytecode;
 
 use super::Step;
-use crate::error::Result;
-use crate::exec::Payment;
+use crate::entry_point::EntryPoint;
 use crate::port::Target;
-use crate::recording::{Case, Library};
+use crate::recording::{Block, Library};
 use crate::shadow::Trace;
-use crate::shadow::tracer::{Gas, Setup};
+use crate::shadow::tracer::Setup;
 use crate::world::World;
 
 /// Only the newest transactions are read, so that start-up does not grow with the recordings.
@@ -24,31 +25,18 @@ pub(super) struct Recorded {
     pub(super) contract: Address,
     /// The code that the port replaces.
     pub(super) code: Bytecode,
+    /// The account that has that code, which is another if `contract` is a proxy.
+    pub(super) implementation: Address,
     /// That account and those that it called, as the last transaction left them.
     pub(super) world: World,
     pub(super) calls: Vec<Step>,
     /// The contracts that it called, and whether as a library.
     pub(super) callees: BTreeMap<Address, bool>,
-    pub(super) chain_id: u64,
-    pub(super) timestamp: u64,
-    pub(super) number: u64,
-}
-
-/// A faithful run of `case`, with its calls.
-pub(super) fn trace(case: &Case, target: &Target) -> Result<Trace> {
-    let (world, env, tx) = (&case.recorded.pre, &*case.env, &case.tx);
-    Setup {
-        world,
-        env,
-        tx,
-        payment: Payment::Real,
-        target,
-        port: None,
-        deployed: None,
-        gas: Gas::Natural,
-        generated: false,
-    }
-    .run()
+    /// The entry points that real calls have succeeded in.
+    pub(super) succeeded: BTreeSet<EntryPoint>,
+    /// The block of the last transaction, and where it is recorded.
+    pub(super) block: Arc<Block>,
+    pub(super) source: Arc<Path>,
 }
 
 /// The positions of the calls that the contract received. For code that runs as another account,
@@ -69,7 +57,7 @@ impl Recorded {
         // A recording that cannot be run fails its own trial.
         let runs = loading.iter().rev().filter_map(|(stored, position)| {
             let case = stored.case(*position).ok()?;
-            let trace = trace(&case, &target).ok()?;
+            let trace = Setup::faithful(&case, target).run().ok()?;
             let received = received(&trace);
             (!received.is_empty()).then_some((case, trace, received))
         });
@@ -84,7 +72,7 @@ impl Recorded {
             counts.into_iter().max_by_key(|&((own, address), count)| (own, count, address))?.0;
 
         let (mut world, mut calls, mut callees) = (World::default(), Vec::new(), BTreeMap::new());
-        let (mut code, mut block) = (None, None);
+        let mut code = None;
         for (case, trace, received) in &runs {
             let mut involved = BTreeSet::new();
             for &at in received {
@@ -108,14 +96,9 @@ impl Recorded {
                         own.filter(|callee| *callee != contract)
                             .map(|callee| (callee, frame.call.runs_as == contract)),
                     );
-                    let replaced = frame
-                        .call
-                        .code
-                        .filter(|_| frame.replaced)
-                        .and_then(|at| case.recorded.pre.get(at));
-                    code = replaced
-                        .and_then(|account| case.recorded.pre.codes.get(&account.code_hash))
-                        .or(code);
+                    let replaced = frame.call.code.filter(|_| frame.replaced);
+                    code =
+                        replaced.and_then(|at| Some((at, case.recorded.pre.code_of(at)?))).or(code);
                 }
             }
             let mut after = case.recorded.pre.clone();
@@ -134,18 +117,18 @@ impl Recorded {
             world.slots.extend(
                 after.slots.into_iter().filter(|((address, _), _)| involved.contains(address)),
             );
-            block = Some(&case.block);
         }
-        let (chain_id, header) = block.map(|block| (block.chain_id, &block.header))?;
+        let ((implementation, code), (last, ..)) = (code?, runs.last()?);
         Some(Self {
             contract,
-            code: code?.clone(),
+            code: code.clone(),
+            implementation,
             world,
             calls,
             callees,
-            chain_id,
-            timestamp: header.timestamp,
-            number: header.number,
+            succeeded: runs.iter().flat_map(|(_, trace, _)| trace.successes()).collect(),
+            block: last.block.clone(),
+            source: last.source.clone(),
         })
     }
 }

@@ -5,22 +5,25 @@ use std::collections::BTreeSet;
 
 use alloy_evm::EvmEnv;
 use alloy_primitives::{Address, Bytes, U256};
+use smallvec::SmallVec;
 
 use super::actors;
 use super::catalog::Catalog;
 use super::extension::{Extension, Transition};
 use super::failure::Cause;
-use super::probe::{Feedback, Probe};
-use super::stage::Stage;
+use super::probe::{Feedback, Probe, Seen};
+use super::stage::{CallGas, Stage};
 use super::{Form, Step};
 use crate::coverage::Coverage;
-use crate::error::{Error, Result};
+use crate::entry_point::EntryPoint;
+use crate::error::Result;
 use crate::exec::{self, Message, Payment, Run};
 use crate::outcome::{Outcome, Sides};
 use crate::port::{Placement, Port, Unplaced, free_call};
-use crate::shadow::tracer::{Gas, Setup};
-use crate::shadow::{Covering, End, Fault, Judge, Judged, Pass};
-use crate::world::{Field, Transient, World};
+use crate::reads::noting;
+use crate::shadow::tracer::{AMPLE_GAS, Gas, Setup};
+use crate::shadow::{Covering, End, Fault, Judge, Judged, Pass, Trace, effects_agree};
+use crate::world::{Field, Slot, Transient, Unknown, World};
 
 const SECONDS_PER_BLOCK: u64 = 12;
 
@@ -30,7 +33,7 @@ pub(super) struct Rig<'a> {
     pub(super) catalog: &'a Catalog,
     pub(super) port: &'a Port,
     pub(super) placement: Placement,
-    extension: &'a Extension,
+    pub(super) extension: &'a Extension,
     env: EvmEnv,
 }
 
@@ -67,6 +70,12 @@ pub(super) struct Compared {
     /// The position of its function in the catalog.
     pub(super) function: Option<usize>,
     pub(super) reached: bool,
+    /// Whether the port ran.
+    pub(super) ran: bool,
+    /// The entry points of each code that it has exercised.
+    pub(super) succeeded: Sides<SmallVec<[EntryPoint; 2]>>,
+    /// What the port's run took for empty without knowing.
+    port_unknown: Vec<Unknown>,
     pub(super) recovered: Option<Bytes>,
     left: Option<Left>,
 }
@@ -74,6 +83,13 @@ pub(super) struct Compared {
 impl Worlds {
     pub(super) fn port(&self) -> &World {
         self.port.as_ref().unwrap_or(&self.deployed)
+    }
+
+    /// Gives a slot a value, on each side that does not know it.
+    pub(super) fn assume(&mut self, slot: Slot, value: U256) {
+        for world in std::iter::once(&mut self.deployed).chain(&mut self.port) {
+            world.slots.entry(slot).or_insert(value);
+        }
     }
 
     pub(super) fn are_moved_by(&self, compared: &Compared) -> bool {
@@ -99,21 +115,11 @@ impl<'a> Rig<'a> {
         catalog: &'a Catalog,
         port: &'a Port,
         extension: &'a Extension,
-    ) -> Result<Self> {
-        let mut rig = Self {
-            stage,
-            catalog,
-            port,
-            placement: Placement::default(),
-            extension,
-            env: stage.env.clone(),
-        };
-        let tx = rig.transaction(&stage.world, &stage.opening);
-        let setup = rig.setup(&stage.world, &tx, &stage.opening);
-        rig.placement = port.place(setup, &setup.run()?).map_err(|unplaced| match unplaced {
-            Unplaced::Error(error) => error,
-            Unplaced::Lacks(_) => Error::Port("the port cannot be put in place".into()),
-        })?;
+    ) -> Result<Self, Unplaced> {
+        let (placement, env) = (Placement::default(), stage.env.clone());
+        let mut rig = Self { stage, catalog, port, placement, extension, env };
+        let (tx, step) = (Message::default(), Step::default());
+        rig.placement = port.place(rig.setup(&stage.world, &tx, &step), &stage.sites)?;
         Ok(rig)
     }
 
@@ -135,47 +141,45 @@ impl<'a> Rig<'a> {
         self.prepare(worlds, step);
         let (tx, function) =
             (self.transaction(&worlds.deployed, step), self.catalog.position(step));
-        let mut run = |world, port| -> Result<_> {
-            let mut probe = Probe::new(
-                feedback,
-                self.port.target,
-                world,
-                port,
-                function.map_or(0, |at| at + 1),
-            );
+        let mut run = |world, port| -> Result<(Run, Seen)> {
+            let context = function.map_or(0, |at| at + 1);
+            let mut probe = Probe::new(feedback, self.stage.replaced(), world, port, context);
             let run = exec::run(world, &self.env, &tx, Some(&mut probe), Payment::Free(step.from))?;
-            Ok((run, probe.digest, probe.reached, probe.recovered, probe.frames, probe.transient))
+            Ok((run, probe.seen))
         };
-        let (deployed, digest, reached, recovered, frames, transient) =
-            run(&worlds.deployed, None)?;
-        let (form, accepted) = (self.catalog.form(step), BTreeSet::new());
+        let (deployed, seen) = run(&worlds.deployed, None)?;
         let mut compared = Compared {
             deployed,
             port: None,
             failure: None,
             pass: Pass::Identical,
-            accepted,
+            accepted: BTreeSet::new(),
             excused: false,
-            frames,
-            form,
+            frames: seen.frames,
+            form: self.catalog.form(step),
             function,
-            reached,
-            recovered,
+            reached: seen.reached,
+            ran: false,
+            succeeded: Sides::default(),
+            port_unknown: Vec::new(),
+            recovered: seen.recovered,
             left: None,
         };
-        if !reached {
+        if !seen.reached {
             return Ok(compared);
         }
-        let (port, port_digest, .., port_transient) = run(worlds.port(), Some(&self.placement))?;
-        let (expected, actual) = (&compared.deployed.outcome, &port.outcome);
-        let agree = digest == port_digest
-            && expected.success == actual.success
-            && expected.logs == actual.logs
-            && expected.writes == actual.writes;
-        compared.deployed.unknown.extend(port.unknown);
-        if !agree {
-            self.look_closer(worlds, &tx, step, &mut compared)?;
+        let (port, port_seen) = run(worlds.port(), Some(&self.placement))?;
+        (compared.ran, compared.port_unknown) = (port_seen.ran, port.unknown);
+        if seen.digest != port_seen.digest
+            || !effects_agree(&compared.deployed.outcome, &port.outcome, &self.placement)
+        {
+            self.look_closer(worlds, step, &mut compared)?;
         }
+        if compared.ran && compared.failure.is_none() && compared.form == Form::WellFormed {
+            compared.succeeded = Sides::new(seen.succeeded, port_seen.succeeded);
+            self.keep_exercised(&mut compared);
+        }
+        let (transient, port_transient) = (seen.transient, port_seen.transient);
         let is_left = !(transient.is_empty() && port_transient.is_empty());
         if is_left && compared.pass == Pass::Identical && !compared.excused {
             let words = Sides::new(transient, port_transient);
@@ -195,23 +199,36 @@ impl<'a> Rig<'a> {
         Ok(compared)
     }
 
-    /// What runs of each code in `step`, and the deployed code's outcome.
-    pub(super) fn cover(
+    /// Each code's run of `step`, with what ran of the code.
+    pub(super) fn trace(
         &mut self,
         worlds: &mut Worlds,
         step: &Step,
-    ) -> Result<(Sides<Coverage>, Outcome)> {
+    ) -> Result<(Sides<Coverage>, Sides<Trace>)> {
         self.prepare(worlds, step);
         let tx = self.transaction(&worlds.deployed, step);
         let run = |setup: Setup<'_>| -> Result<_> {
             let mut covering = Covering::new(setup.world, setup.port.map(|_| self.port));
-            let outcome = setup.run_with(Some(&mut covering))?.run.outcome;
-            Ok((covering.coverage, outcome))
+            let trace = setup.run_with(Some(&mut covering))?;
+            Ok((covering.coverage, trace))
         };
         let setup = self.setup(&worlds.deployed, &tx, step);
-        let (deployed, outcome) = run(setup)?;
-        let (port, _) = run(Setup { world: worlds.port(), port: Some(&self.placement), ..setup })?;
-        Ok((Sides::new(deployed, port), outcome))
+        let deployed = run(setup)?;
+        let port = run(Setup { world: worlds.port(), port: Some(&self.placement), ..setup })?;
+        Ok((Sides::new(deployed.0, port.0), Sides::new(deployed.1, port.1)))
+    }
+
+    /// What either code reads in `step`, of the state that is known.
+    pub(super) fn reads(&mut self, worlds: &mut Worlds, step: &Step) -> World {
+        self.prepare(worlds, step);
+        let (tx, mut feedback) = (self.transaction(&worlds.deployed, step), Feedback::deaf());
+        let sides = [(&worlds.deployed, None), (worlds.port(), Some(&self.placement))];
+        let reads = sides.into_iter().flat_map(|(world, port)| {
+            let mut probe = Probe::new(&mut feedback, self.stage.replaced(), world, port, 0);
+            let payment = Payment::Free(step.from);
+            noting(world, |state| exec::run(state, &self.env, &tx, Some(&mut probe), payment)).1
+        });
+        reads.collect()
     }
 
     /// The block's timestamp at `time`.
@@ -230,33 +247,55 @@ impl<'a> Rig<'a> {
             .origin
             .unwrap_or_else(|| if is_contract() { actors::people()[0].address } else { step.from });
         let mut call = free_call(origin, step.to, step.input.clone());
-        (call.tx.value, call.tx.gas_limit) = (step.value, self.stage.gas);
+        (call.tx.value, call.tx.gas_limit) =
+            (step.value, self.stage.gas.of(&step.input, AMPLE_GAS));
         call
     }
 
-    fn look_closer(
-        &self,
-        worlds: &Worlds,
-        tx: &Message,
-        step: &Step,
-        compared: &mut Compared,
-    ) -> Result<()> {
-        let judge = |gas| -> Result<Judged> {
+    /// The judge's verdict on `step`, which [`Self::compare`] has prepared `worlds` for. `false` if
+    /// it rests on other gas than the call had.
+    pub(super) fn judge(&self, worlds: &Worlds, step: &Step) -> Result<(Judged, bool)> {
+        let judge = |tx: &Message, gas| -> Result<Judged> {
             let setup = Setup { gas, ..self.setup(&worlds.deployed, tx, step) };
-            let judge = Judge {
-                setup,
-                port_world: worlds.port(),
-                placement: &self.placement,
-                accepts: &self.port.accepts,
-            };
+            let (placement, accepts) = (&self.placement, &self.port.accepts);
+            let judge = Judge { setup, port_world: worlds.port(), placement, accepts };
             judge.judge(setup.run()?, None)
         };
-        let mut judged = judge(Gas::Natural)?;
-        let natural = judged.verdict.is_ok();
-        // A generated call's gas is arbitrary, so that it happens to run out says nothing.
-        if matches!(judged.verdict, Err(Fault::OutOfGas(_))) && !self.stage.gas_is_real {
-            judged = judge(Gas::Ample)?;
+        let starves = |judged: &Judged| matches!(judged.verdict, Err(Fault::OutOfGas(_)));
+        let mut tx = self.transaction(&worlds.deployed, step);
+        let mut judged = judge(&tx, Gas::Natural)?;
+        if !starves(&judged) || matches!(self.stage.gas, CallGas::Real(_)) {
+            return Ok((judged, true));
         }
+        let most = self.stage.gas.of(&step.input, u64::MAX);
+        if exhausts_transaction(&judged.runs) && most > tx.gas_limit {
+            tx.tx.gas_limit = most;
+            judged = judge(&tx, Gas::Natural)?;
+        }
+        // Short of a transaction's limit, a generated call's gas is arbitrary, so that it happens
+        // to run out says nothing.
+        if starves(&judged) && !exhausts_transaction(&judged.runs) {
+            judged = judge(&tx, Gas::Ample)?;
+        }
+        Ok((judged, false))
+    }
+
+    /// Of a call that the manifest excuses, only its new functions count as exercised.
+    fn keep_exercised(&self, compared: &mut Compared) {
+        let Sides { expected, actual } = &mut compared.succeeded;
+        if compared.excused {
+            let is_new = |selector| self.port.accepts.iter().any(|it| it.calls_new(selector));
+            expected.clear();
+            actual.retain(|entry| matches!(*entry, EntryPoint::Function(it) if is_new(it)));
+        }
+        // Calls of no function have endless selectors, which are not worth keeping apart.
+        for entry in expected.iter_mut().chain(actual).filter(|_| self.catalog.own > 0) {
+            *entry = entry.among(|selector| self.catalog.has(self.stage.contract, selector));
+        }
+    }
+
+    fn look_closer(&self, worlds: &Worlds, step: &Step, compared: &mut Compared) -> Result<()> {
+        let (judged, natural) = self.judge(worlds, step)?;
         let calls = judged.runs.expected.frames.iter().filter(|frame| frame.replaced);
         let refused: Vec<_> = calls
             .filter(|frame| frame.end != End::Ok)
@@ -279,13 +318,12 @@ impl<'a> Rig<'a> {
     }
 
     fn setup<'s>(&'s self, world: &'s World, tx: &'s Message, step: &Step) -> Setup<'s> {
-        let (payment, target) = (Payment::Free(step.from), &self.port.target);
         Setup {
             world,
             env: &self.env,
             tx,
-            payment,
-            target,
+            payment: Payment::Free(step.from),
+            replaced: self.stage.replaced(),
             port: None,
             deployed: None,
             gas: Gas::Natural,
@@ -311,7 +349,7 @@ impl<'a> Rig<'a> {
         };
         let code = match step.reentry.is_empty() {
             true => self.stage.idle_reenterer.clone(),
-            false => actors::reentering_code(self.stage.contract, &step.reentry),
+            false => self.stage.reentering_code(&step.reentry),
         };
         let hash = code.hash_slow();
         if hash == old {
@@ -325,7 +363,34 @@ impl<'a> Rig<'a> {
     }
 }
 
+/// Whether the port has used up the gas of the whole transaction. It is not to blame where a
+/// callee burns most of that with the deployed code too, and leaves an arbitrary rest.
+fn exhausts_transaction(runs: &Sides<Trace>) -> bool {
+    let Some(port) = runs.actual.frames.first() else { return false };
+    let mut callees = runs.expected.frames.iter().skip(1);
+    // Each call keeps back a 64th of its gas, so a starved callee leaves a little unused.
+    port.gas_used > port.gas_given / 8 * 7
+        && !callees.any(|it| it.end.is_exceptional() && it.gas_used > port.gas_given / 2)
+}
+
 impl Compared {
+    /// What either code took for empty without knowing.
+    pub(super) fn unknown(&self) -> impl Iterator<Item = Unknown> + Clone {
+        let port_only = self.port_unknown.iter().filter(|it| !self.deployed.unknown.contains(it));
+        self.deployed.unknown.iter().chain(port_only).copied()
+    }
+
+    /// The unknown slots that only one of the codes read.
+    pub(super) fn one_sided(&self) -> Vec<Slot> {
+        let (deployed, port) = (&self.deployed.unknown, &self.port_unknown);
+        if !self.ran || self.excused || deployed == port {
+            return Vec::new();
+        }
+        let [deployed, port] = [deployed, port]
+            .map(|unknown| unknown.iter().filter_map(Unknown::slot).collect::<BTreeSet<_>>());
+        deployed.symmetric_difference(&port).copied().collect()
+    }
+
     /// A rough measure of the time that it took, in gas. What a halt burns takes none.
     pub(super) fn work(&self) -> u64 {
         let Some(Cause::Differs(judged)) = &self.failure else {

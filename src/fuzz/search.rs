@@ -1,23 +1,28 @@
 //! The guided search of one seed. A call that does something new is kept with the state that it
 //! ran on, and later sessions go on from there.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
 use alloy_primitives::map::{HashMap, HashSet};
+use itertools::Itertools;
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use super::dice::Dice;
-use super::extension::{Extension, Scene};
+use super::doubt::{Agreed, Doubts};
+use super::extension::Scene;
 use super::generate::{Generator, Memory, edit};
 use super::probe::Feedback;
 use super::rig::{Compared, Rig, Worlds};
-use super::stage::Stages;
+use super::stage::{Basis, Stages};
 use super::totals::{Tally, Totals};
-use super::{Step, Witness, sign};
+use super::{Counterexample, Fuzzed, Step, Witness, sign};
+use crate::entry_point::EntryPoint;
 use crate::error::{Error, Result};
 use crate::mutant::Reach;
+use crate::world::Unknown;
 
 /// Bounds memory on a contract with endless variety.
 const MAX_CORPUS: usize = 20_000;
@@ -26,10 +31,18 @@ const MAX_CORPUS: usize = 20_000;
 /// most. It is compared, and then the search goes elsewhere.
 const RUNAWAY_FRAMES: usize = 100;
 
+/// How many calls of a function are kept for reading different unknown slots, of those that fail and
+/// of those that succeed.
+const MAX_ONE_SIDED: usize = 16;
+
+/// A call that reads more unknown state than this is walking through storage.
+const MAX_READS_COUNTED: usize = 32;
+
 /// Calls in one world, in order.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 pub(crate) struct Session {
-    /// The position of the world.
+    /// The position of the world's group, and of the world in it.
+    pub(super) group: usize,
     pub(super) stage: usize,
     pub(super) steps: Vec<Step>,
 }
@@ -63,7 +76,6 @@ pub(super) enum Stop {
 pub(super) struct Search<'a> {
     pub(super) stages: &'a Stages,
     pub(super) rigs: Vec<Rig<'a>>,
-    extension: &'a Extension,
     pub(super) dice: Dice,
     pub(super) feedback: Feedback,
     pub(super) corpus: Vec<Find>,
@@ -79,13 +91,27 @@ pub(super) struct Search<'a> {
     solver_calls: u64,
     budget: u64,
     functions: Vec<Learnt>,
+    /// The positions of the functions that have yet to succeed, once the search is for their sake.
+    wanted: Vec<usize>,
+    /// Of the calls since the last [`Self::run`].
     totals: Totals,
+    /// How many of the corpus have been counted in the coverage.
+    covered: usize,
+    /// Calls in which the codes read different unknown slots, beside those of the corpus.
+    one_sided: Vec<Find>,
+    doubts: Doubts,
+    /// How many calls have read each piece of unknown state, if that is being counted.
+    reads: Option<HashMap<Unknown, u64>>,
 }
 
 /// What is known of a function. The last entry is for calls of none.
 #[derive(Clone, Default)]
 struct Learnt {
     tally: Tally,
+    /// What of that has been reported.
+    reported: Tally,
+    /// How many of its failing and succeeding calls are among the one-sided.
+    one_sided: [usize; 2],
     writes: bool,
     takes_ether: bool,
     /// One bit for each number of writes that it has made, with and without an answer other than zero.
@@ -103,9 +129,9 @@ impl Session {
 }
 
 impl Point {
-    pub(super) fn new(stage: usize, rig: &Rig<'_>) -> Self {
+    pub(super) fn new(group: usize, stage: usize, rig: &Rig<'_>) -> Self {
         Self {
-            session: Session { stage, steps: Vec::new() },
+            session: Session { group, stage, steps: Vec::new() },
             worlds: rig.start(),
             memory: Memory::default(),
             time: 0,
@@ -125,17 +151,10 @@ impl Point {
 }
 
 impl<'a> Search<'a> {
-    pub(super) fn new(
-        stages: &'a Stages,
-        rigs: Vec<Rig<'a>>,
-        extension: &'a Extension,
-        seed: u64,
-        steps: u64,
-    ) -> Self {
+    pub(super) fn new(stages: &'a Stages, rigs: Vec<Rig<'a>>, seed: u64, steps: u64) -> Self {
         Self {
             stages,
             rigs,
-            extension,
             dice: Dice::new(seed),
             feedback: Feedback::new(),
             corpus: Vec::new(),
@@ -148,7 +167,12 @@ impl<'a> Search<'a> {
             solver_calls: 0,
             budget: 0,
             functions: vec![Learnt::default(); stages.catalog.functions.len() + 1],
+            wanted: Vec::new(),
             totals: Totals::default(),
+            covered: 0,
+            one_sided: Vec::new(),
+            doubts: Doubts::default(),
+            reads: None,
         }
     }
 
@@ -190,35 +214,92 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// The counts, with the coverage of the corpus, which has every way that the codes went.
-    pub(super) fn finish(mut self, for_mutants: bool) -> Result<(Totals, Vec<Witness>)> {
-        let mut witnesses = Vec::new();
-        for Find { point, step } in &self.corpus {
-            let (coverage, outcome) =
-                self.rigs[point.session.stage].cover(&mut point.worlds.clone(), step)?;
-            self.totals.coverage.expected.merge(&coverage.expected);
-            self.totals.coverage.actual.merge(&coverage.actual);
+    /// Explores with this many calls, and adds what came of it to `fuzzed`. The coverage is that of
+    /// the corpus, which has every way that the codes went.
+    pub(super) fn run(&mut self, calls: u64, for_mutants: bool, fuzzed: &mut Fuzzed) -> Result<()> {
+        if let Some(session) = self.explore(calls)? {
+            fuzzed.failure = Some(self.rigs[session.stage].shrink(session.steps)?);
+        }
+        let covered = std::mem::replace(&mut self.covered, self.corpus.len());
+        for Find { point, step } in &self.corpus[covered..] {
+            let (coverage, runs) =
+                self.rigs[point.session.stage].trace(&mut point.worlds.clone(), step)?;
+            self.totals.coverage.merge(&coverage);
+            self.doubts.note_writes(&runs);
             if for_mutants {
-                let mut session = point.session.clone();
+                let (mut session, outcome) = (point.session.clone(), &runs.expected.run.outcome);
                 session.steps.push(step.clone());
                 let rank =
                     u8::from(outcome.writes.is_empty()) + u8::from(outcome.success != Some(true));
-                witnesses.push(Witness { session, reach: Reach::of(&coverage.actual), rank });
+                fuzzed.witnesses.push(Witness {
+                    session,
+                    reach: Reach::of(&coverage.actual),
+                    rank,
+                });
             }
         }
         let catalog = &self.stages.catalog;
-        let selectors =
-            catalog.functions[..catalog.own].iter().map(|function| Some(function.selector));
-        let tallies = self.functions.iter().map(|learnt| learnt.tally);
-        self.totals.functions = selectors
-            .zip(tallies.clone())
-            .chain(tallies.clone().next_back().map(|tally| (None, tally)))
-            .collect();
-        Ok((self.totals, witnesses))
+        let own = catalog.functions[..catalog.own].iter().map(|function| Some(function.selector));
+        for (at, selector) in own.enumerate().chain([(catalog.functions.len(), None)]) {
+            let Learnt { tally, reported, .. } = &mut self.functions[at];
+            let Tally { successes, reverts } = std::mem::replace(reported, *tally);
+            let new =
+                Tally { successes: tally.successes - successes, reverts: tally.reverts - reverts };
+            self.totals.functions.insert(selector, new);
+        }
+        fuzzed.totals.merge(&std::mem::take(&mut self.totals));
+        Ok(())
+    }
+
+    /// Turns the search to these entry points, and the solver back to their checks.
+    pub(super) fn want(&mut self, entries: &[EntryPoint]) {
+        let catalog = &self.stages.catalog;
+        self.wanted = entries.iter().filter_map(|entry| catalog.position_of(*entry)).collect();
+        let finds = self.corpus.iter().rev().filter(|find| self.is_wanted(&find.step));
+        self.unsolved = finds.cloned().collect();
+        (self.attempts, self.solver_calls, self.calls) = (HashMap::default(), 0, 0);
+    }
+
+    pub(super) fn is_wanted(&self, step: &Step) -> bool {
+        let catalog = &self.stages.catalog;
+        self.wanted.contains(&catalog.position(step).unwrap_or(catalog.functions.len()))
+    }
+
+    /// A failure that unknown slots may be hiding.
+    pub(super) fn doubt(&mut self) -> Result<Option<Box<Counterexample>>> {
+        for (stage, rig) in self.rigs.iter().enumerate() {
+            let mut finds = self.corpus.iter().filter(|find| find.point.session.stage == stage);
+            let find = finds.find(|find| find.step.to == rig.stage.contract);
+            if let Some(doubt) =
+                find.map(|it| Doubts::probe_migration(rig, &it.step)).transpose()?.flatten()
+            {
+                return Ok(Some(doubt));
+            }
+        }
+        for Find { point, step } in self.one_sided.iter().chain(&self.corpus) {
+            let rig = &mut self.rigs[point.session.stage];
+            let call = Agreed { history: &point.session.steps, worlds: &point.worlds, step };
+            // A manifest's world, or a spare one, is meant to have nothing but what it says.
+            let unwritten = matches!(rig.stage.basis, Basis::Recorded | Basis::Empty);
+            if let Some(doubt) = self.doubts.probe(rig, &call, unwritten)? {
+                return Ok(Some(doubt));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn count_reads(&mut self, counts: bool) {
+        self.reads = counts.then(HashMap::default);
+    }
+
+    /// The unknown state that calls have read, the most often read first.
+    pub(super) fn most_read(&self) -> impl Iterator<Item = Unknown> {
+        let reads = self.reads.iter().flatten();
+        reads.sorted_by_key(|(unknown, count)| (Reverse(**count), **unknown)).map(|(it, _)| *it)
     }
 
     pub(super) fn start(&self, stage: usize) -> Point {
-        Point::new(stage, &self.rigs[stage])
+        Point::new(self.stages.group, stage, &self.rigs[stage])
     }
 
     /// Runs `step` at `point` and learns from it. `point` stays where it is.
@@ -230,6 +311,12 @@ impl<'a> Search<'a> {
         let compared =
             self.rigs[point.session.stage].compare(&mut point.worlds, step, &mut self.feedback)?;
         self.totals.add(&compared);
+        if let Some(reads) = self.reads.as_mut().filter(|_| compared.reached) {
+            // A search ends with a failure, so what that read has no time to come up often.
+            let weight = if compared.failure.is_some() { self.budget } else { 1 };
+            let unknown = compared.unknown().take(MAX_READS_COUNTED);
+            unknown.for_each(|unknown| *reads.entry(unknown).or_default() += weight);
+        }
         if compared.failure.is_some() {
             let mut session = point.session.clone();
             session.steps.push(step.clone());
@@ -255,6 +342,11 @@ impl<'a> Search<'a> {
             learnt.shapes |= shape;
         } else {
             learnt.tally.reverts += 1;
+        }
+        let kept = &mut learnt.one_sided[usize::from(outcome.success == Some(true))];
+        if *kept < MAX_ONE_SIDED && !compared.one_sided().is_empty() {
+            *kept += 1;
+            self.one_sided.push(Find { point: Rc::new(point.clone()), step: step.clone() });
         }
         if !outcome.writes.is_empty() {
             learnt.writes = true;
@@ -333,7 +425,8 @@ impl<'a> Search<'a> {
     /// Makes the next call of a session, or the next few.
     pub(super) fn wander(&mut self, point: &mut Point) -> Result<(), Stop> {
         let time = point.time + self.generator(point).wait();
-        if !self.extension.strategies.is_empty() && self.dice.one_in(10) {
+        let has_strategies = !self.rigs[0].extension.strategies.is_empty();
+        if has_strategies && self.stages.group == 0 && self.dice.one_in(10) {
             for step in self.ask_strategy(point)? {
                 self.take_step(point, Step { time, ..step })?;
             }
@@ -361,6 +454,7 @@ impl<'a> Search<'a> {
     fn next_step(&mut self, point: &Point) -> Step {
         let catalog = &self.stages.catalog;
         if self.dice.one_in(20)
+            && !self.stages.only_wanted
             && let Some(real) = self.dice.pick(&catalog.real)
         {
             return if self.dice.one_in(3) { real.clone() } else { self.vary(point, real.clone()) };
@@ -385,6 +479,9 @@ impl<'a> Search<'a> {
 
     /// Mostly the contract's own, and seldom one that has only ever read.
     fn choose_function(&mut self) -> usize {
+        if !self.wanted.is_empty() && (self.stages.only_wanted || self.dice.one_in(2)) {
+            return self.wanted[self.dice.below(self.wanted.len())];
+        }
         let catalog = &self.stages.catalog;
         let (own, all) = (catalog.own, catalog.functions.len());
         let among = match self.dice.below(30) {
@@ -406,8 +503,8 @@ impl<'a> Search<'a> {
         let stage = self.rigs[point.session.stage].stage;
         let scene =
             Scene { contract: stage.contract, world: &point.worlds.deployed, env: &stage.env };
-        let strategy =
-            self.extension.strategies[self.dice.below(self.extension.strategies.len())](&scene);
+        let strategies = &self.rigs[0].extension.strategies;
+        let strategy = strategies[self.dice.below(strategies.len())](&scene);
         let rng = TestRng::from_seed(RngAlgorithm::XorShift, &self.dice.bytes(16));
         let tree = strategy.new_tree(&mut TestRunner::new_with_rng(Config::default(), rng));
         Ok(tree

@@ -8,7 +8,6 @@ use super::failure::{Cause, Counterexample};
 use super::layout::Kind;
 use super::probe::Feedback;
 use super::rig::{Rig, Worlds};
-use super::search::{Search, Session};
 use super::solve::Knob;
 use super::{Form, Step, sign};
 use crate::error::{Error, Result};
@@ -63,12 +62,6 @@ impl Rig<'_> {
                 return Counterexample::of(self, before)?.ok_or_else(unstable);
             }
         }
-    }
-}
-
-impl Search<'_> {
-    pub(super) fn shrink(&mut self, session: Session) -> Result<Box<Counterexample>> {
-        self.rigs[session.stage].shrink(session.steps)
     }
 }
 

@@ -248,9 +248,10 @@ impl Search<'_> {
         if let Some((knob, value)) = turned {
             knob.set(&mut steps[0], value);
             let since = problem.point.session.steps.last().map_or(0, |last| last.time);
-            if steps[0].time < since
-                || (knob == Knob::Sender && !self.generator(&problem.point).may_send(steps[0].from))
-            {
+            // A function that only the contract itself may call can succeed in no other way.
+            let may_send = self.generator(&problem.point).may_send(steps[0].from)
+                || (steps[0].from == steps[0].to && self.is_wanted(&steps[0]));
+            if steps[0].time < since || (knob == Knob::Sender && !may_send) {
                 return Ok(Vec::new());
             }
         }

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use alloy_primitives::keccak256;
 use serde::Deserialize;
 use serde_with::As;
 use toml::{Table, Value};
 
+use super::saved;
 use crate::error::{Error, Result};
-use crate::port::Build;
+use crate::files;
+use crate::port::{Build, Port};
 use crate::typed::Pasted;
 
 const MAX_SEEDS: u64 = 100_000;
@@ -54,7 +57,7 @@ pub struct FuzzSpec {
     pub(super) base: PathBuf,
     /// Where failures are saved, if not in the cache.
     #[serde(skip)]
-    pub(super) failures: Option<PathBuf>,
+    failures: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -119,6 +122,16 @@ impl FuzzSpec {
     /// Whether the deployed code is at hand without a recording.
     pub fn has_deployed_code(&self) -> bool {
         self.deployed.is_some()
+    }
+
+    /// The files of the failures that have been saved for `port`.
+    pub(crate) fn saved_failures(&self, port: &Port) -> Result<Vec<PathBuf>> {
+        saved::list(&self.failures_folder(port)?)
+    }
+
+    pub(super) fn failures_folder(&self, port: &Port) -> Result<PathBuf> {
+        let pair = keccak256(format!("{} {}", port.target, port.artifact.runtime.hash_slow()));
+        self.failures.clone().map_or_else(|| files::cache_path(format!("failures/{pair:x}")), Ok)
     }
 
     pub(super) fn describes_world(&self) -> bool {

@@ -2,10 +2,13 @@
 //! else empty storage.
 
 mod described;
+mod gates;
+mod spare;
 
 use std::collections::BTreeMap;
 
 use alloy_evm::EvmEnv;
+use alloy_primitives::map::HashSet;
 use alloy_primitives::{Address, U256};
 use itertools::Itertools;
 use revm::bytecode::Bytecode;
@@ -14,35 +17,40 @@ use revm::primitives::hardfork::SpecId;
 
 use super::actors::{self, ACTORS, FUNDS};
 use super::catalog::Catalog;
-use super::recorded::Recorded;
+use super::deployed::Deployed;
 use super::{FuzzSpec, Step};
 use crate::abi::Abi;
-use crate::backfill::Backfill;
 use crate::code::Program;
 use crate::error::{Error, Result};
 use crate::exec::{self, Payment, Run};
-use crate::port::{Accept, Artifact, Port, Target, free_call};
-use crate::recording::Library;
+use crate::port::{Port, Replaced, Sites, Target, Unplaced, free_call};
 use crate::shadow::tracer::AMPLE_GAS;
-use crate::world::{Account, Field, Unknown, World, bytecode};
+use crate::world::{Account, Field, Slot, Unknown, World};
 
 /// How many of the contracts that the recorded one calls are fuzzed with it.
 const NEIGHBOURS: usize = 4;
+
+/// A development node may have any gas limit, and an endless loop must still end soon.
+const MAX_GAS: u64 = 1 << 27;
 
 /// A world, and the terms on which calls are made in it.
 #[derive(Clone, Debug)]
 pub(super) struct Stage {
     pub(super) name: String,
+    pub(super) basis: Basis,
     pub(super) world: World,
     pub(super) env: EvmEnv,
     pub(super) contract: Address,
-    /// A call that reaches the replaced code.
-    pub(super) opening: Step,
+    pub(super) target: Target,
+    pub(super) sites: Sites,
     /// `tx.origin`, where it does not follow from the sender.
     pub(super) origin: Option<Address>,
-    pub(super) gas: u64,
-    /// Whether a real caller chose that gas.
-    pub(super) gas_is_real: bool,
+    pub(super) gas: CallGas,
+    /// The slots of `world` whose values the fuzzer has made up.
+    pub(super) invented: BTreeMap<Slot, U256>,
+    /// Slots that a node says are zero, and that may be entries of mappings. They stay out of
+    /// `world`, since the entry of a made-up key says nothing about the rest of its mapping.
+    pub(super) zeros: HashSet<Slot>,
     /// The values in its storage.
     pub(super) stored: Vec<U256>,
     pub(super) names: BTreeMap<Address, String>,
@@ -51,31 +59,102 @@ pub(super) struct Stage {
     pub(super) idle_reenterer: Bytecode,
 }
 
+/// Where the state of a world comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Basis {
+    /// The chain, as far as recordings and a node show it.
+    Recorded,
+    /// The manifest.
+    Described,
+    /// Nowhere: the contract has empty storage, since nothing better is known.
+    Empty,
+    /// Nowhere either. It is tried only for functions that never succeeded in the other worlds.
+    Spare,
+}
+
+/// The gas of a stage's calls.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum CallGas {
+    /// What a real caller gave.
+    Real(u64),
+    /// What is left for the call of a transaction with this limit.
+    Transaction(u64),
+}
+
+/// Worlds that are searched together, with the same functions at the same addresses.
 #[derive(Debug)]
 pub(super) struct Stages {
     pub(super) all: Vec<Stage>,
     pub(super) catalog: Catalog,
+    /// Its position among the groups of a port, of which all but the first are spare.
+    pub(super) group: usize,
+    /// Whether only the functions that have yet to succeed are called.
+    pub(super) only_wanted: bool,
+    /// The state that had to be made up to build them, and that a node could supply.
+    pub(super) lacks: Vec<Unknown>,
+}
+
+impl CallGas {
+    /// For a call with this `input`, in a transaction with `at_most` this limit.
+    pub(super) fn of(self, input: &[u8], at_most: u64) -> u64 {
+        match self {
+            Self::Real(gas) => gas,
+            Self::Transaction(limit) => {
+                let calldata: u64 = input.iter().map(|byte| if *byte == 0 { 4 } else { 16 }).sum();
+                limit.min(at_most).saturating_sub(21_000 + calldata)
+            }
+        }
+    }
 }
 
 impl Stage {
-    pub(super) fn new(name: String, world: World, env: EvmEnv, opening: Step) -> Self {
-        let contract = opening.to;
-        let names = ACTORS.iter().map(|actor| (actor.address, actor.name.into())).collect();
-        let idle_reenterer = actors::reentering_code(contract, &[]);
+    /// A stage on the chain's state, whose calls go to `contract`.
+    pub(super) fn new(
+        name: String,
+        world: World,
+        env: EvmEnv,
+        contract: Address,
+        target: Target,
+        sites: Sites,
+    ) -> Self {
         Self {
             name,
+            basis: Basis::Recorded,
             world,
+            idle_reenterer: actors::reentering_code(contract, &[], env.cfg_env.spec),
             env,
             contract,
-            opening,
+            target,
+            sites,
             origin: None,
-            gas: AMPLE_GAS,
-            gas_is_real: false,
+            gas: CallGas::Transaction(AMPLE_GAS),
+            invented: BTreeMap::new(),
+            zeros: HashSet::default(),
             stored: Vec::new(),
-            names,
+            names: ACTORS.iter().map(|actor| (actor.address, actor.name.into())).collect(),
             abi: Abi::default(),
-            idle_reenterer,
         }
+    }
+
+    /// The same world, with calls going to another account.
+    pub(super) fn at(&self, contract: Address, target: Target, sites: Sites) -> Self {
+        let idle_reenterer = actors::reentering_code(contract, &[], self.env.cfg_env.spec);
+        Self { contract, target, sites, idle_reenterer, ..self.clone() }
+    }
+
+    pub(super) fn replaced(&self) -> Replaced {
+        Replaced { target: self.target, implementation: self.sites.implementation }
+    }
+
+    pub(super) fn reentering_code(&self, input: &[u8]) -> Bytecode {
+        actors::reentering_code(self.contract, input, self.env.cfg_env.spec)
+    }
+
+    /// Makes up the value of a slot that nobody knows.
+    pub(super) fn invent(&mut self, slot: Slot, value: U256) {
+        self.world.slots.insert(slot, value);
+        self.invented.insert(slot, value);
     }
 
     /// Runs a call with the deployed code, and leaves the world as it is.
@@ -85,145 +164,49 @@ impl Stage {
         exec::run(&self.world, &self.env, &tx, None, Payment::Free(step.from))
     }
 
-    /// Roles and flags that a constructor would have set are missing from empty or partly known
-    /// storage. Where a function fails on an unknown slot, and succeeds without changing it once it
-    /// holds one or the sender, it is given that value. Balances are left alone: spending changes them.
-    fn grant_roles(&mut self, catalog: &Catalog) -> Result<()> {
-        let [alice, bob] = [0, 1].map(|at| ACTORS[at].address);
-        for function in &catalog.functions[..catalog.own] {
-            let word = |kind: &_| {
-                if *kind == alloy_dyn_abi::DynSolType::Address {
-                    bob.into_word()
-                } else {
-                    U256::ONE.into()
-                }
-            };
-            let input =
-                function.selector.into_iter().chain(function.types.iter().flat_map(word)).collect();
-            let step = Step { from: alice, to: self.contract, input, ..Step::default() };
-            let run = self.try_call(&step)?;
-            let gate = run.unknown.iter().rev().find_map(|unknown| match unknown {
-                Unknown::Slot(owner, slot) if *owner == self.contract => Some((*owner, *slot)),
-                _ => None,
-            });
-            let Some(gate) = gate.filter(|_| run.outcome.success == Some(false)) else { continue };
-            for value in [U256::ONE, alice.into_word().into()] {
-                self.world.slots.insert(gate, value);
-                let outcome = self.try_call(&step)?.outcome;
-                let acts = !outcome.writes.is_empty()
-                    && outcome.written((gate.0, Field::Slot(gate.1))).is_none();
-                if outcome.success == Some(true) && acts {
-                    break;
-                }
-                self.world.slots.remove(&gate);
-            }
-        }
-        Ok(())
+    fn note_stored(&mut self) {
+        let values = self.world.slots.values().copied().filter(|value| !value.is_zero());
+        self.stored = values.sorted().dedup().collect();
     }
 }
 
 impl Stages {
+    /// Every group of a port's worlds, with the state that has been `fetched` for them.
+    pub(super) fn groups(
+        spec: &FuzzSpec,
+        port: &Port,
+        deployed: &Deployed,
+        fetched: &World,
+    ) -> Result<Vec<Self>, Unplaced> {
+        let mut first = Self::new(spec, port, deployed, fetched)?;
+        for stage in first.all.iter_mut().filter(|stage| stage.basis != Basis::Described) {
+            gates::open(stage, &first.catalog, port)?;
+            first.lacks.extend(stage.invented.keys().map(|&(at, slot)| Unknown::Slot(at, slot)));
+        }
+        first.all.iter_mut().for_each(Stage::note_stored);
+        let spares = spare::groups(&first, port)?;
+        Ok([first].into_iter().chain(spares).collect())
+    }
+
+    /// The first group, before any slot is made up.
     pub(super) fn new(
         spec: &FuzzSpec,
         port: &Port,
-        library: &Library,
-        backfill: &Backfill,
+        deployed: &Deployed,
+        fetched: &World,
     ) -> Result<Self> {
-        let recorded = Recorded::find(port.target, library);
-        let code = deployed_code(spec, port.target, recorded.as_ref(), backfill)?;
-        let contract = match (
-            spec.accounts.get("contract").and_then(|account| account.address),
-            port.target,
-            &recorded,
-        ) {
-            (_, Target::Proxy(address), _) | (Some(address), Target::Code(_), _) => address,
-            (None, Target::Code(_), _) if spec.describes_world() => actors::address_of("contract"),
-            (_, Target::Address(address), _) if spec.describes_world() => address,
-            (_, _, Some(recorded)) => recorded.contract,
-            (_, Target::Address(address), _) => address,
-            (None, Target::Code(_), None) => actors::address_of("contract"),
-        };
-        let mut catalog = Catalog::default();
-        let mut programs = vec![Program::new(&code), Program::new(&port.artifact.runtime)];
-        let existing = programs[0].selectors();
-        let is_old = |accept: &&Accept| existing.iter().any(|selector| accept.calls_new(*selector));
-        if let Some(accept) = port.accepts.iter().find(is_old) {
-            return Err(Error::Config(format!(
-                "`{accept}` names a function that the deployed code has"
-            )));
-        }
-        let mut stage = first_stage(spec, port.target, contract, &code, recorded.as_ref())?;
-
-        // What a proxy forwards to has functions that its own code does not show.
-        let callees = recorded
-            .iter()
-            .filter(|_| !spec.describes_world())
-            .flat_map(|recorded| &recorded.callees);
-        let program = |address: &Address| {
-            Some(Program::new(stage.world.codes.get(&stage.world.get(*address)?.code_hash)?))
-        };
-        programs.extend(
-            callees
-                .clone()
-                .filter(|(_, library)| **library)
-                .filter_map(|(address, _)| program(address)),
-        );
-        catalog.add(contract, port.abi.functions().values(), &programs);
-        catalog.own = catalog.functions.len();
-        for (address, _) in callees.filter(|(_, library)| !**library).take(NEIGHBOURS) {
-            catalog.add(*address, std::iter::empty(), program(address).as_slice());
-            catalog.addresses.push(*address);
-        }
-        let real = recorded.map(|recorded| recorded.calls).unwrap_or_default();
-        catalog.real = real.into_iter().map(|call| Step { to: contract, ..call }).collect();
-
-        let mut all = if spec.describes_world() {
+        let mut stage = first_stage(spec, port.target, deployed, fetched)?;
+        let mut catalog = catalog(spec, port, deployed, &stage);
+        let mut lacks = Vec::new();
+        let all = if spec.describes_world() {
             described::stages(spec, stage, &mut catalog).map_err(|cause| {
                 Error::Config(format!("the fuzzing world of port `{}`: {cause}", port.name))
             })?
         } else {
-            populate(&mut stage, &mut catalog);
-            stage.grant_roles(&catalog)?;
+            lacks = populate(&mut stage, &mut catalog);
             vec![stage]
         };
-        for stage in &mut all {
-            stage.stored = stage
-                .world
-                .slots
-                .values()
-                .copied()
-                .filter(|value| !value.is_zero())
-                .sorted()
-                .dedup()
-                .collect();
-        }
-        Ok(Self { all, catalog })
-    }
-}
-
-fn deployed_code(
-    spec: &FuzzSpec,
-    target: Target,
-    recorded: Option<&Recorded>,
-    backfill: &Backfill,
-) -> Result<Bytecode> {
-    match (&spec.deployed, recorded, target, backfill.archive()) {
-        (Some(file), ..) => {
-            let code = Artifact::read(file)?.runtime;
-            match recorded.is_none_or(|recorded| recorded.code.hash_slow() == code.hash_slow()) {
-                true => Ok(code),
-                false => Err(Error::invalid(
-                    file,
-                    format!("is not the code that the recordings have for {target}"),
-                )),
-            }
-        }
-        (_, Some(recorded), ..) => Ok(recorded.code.clone()),
-        (_, _, Target::Address(address), Some(node)) => Ok(bytecode(node.code(address)?)),
-        _ => Err(Error::Config(format!(
-            "no recording runs {target}, so there is no deployed code to fuzz against. Record a \
-             transaction, or name a file of the code: `deployed` in the port's [fuzz] table"
-        ))),
+        Ok(Self { all, catalog, group: 0, only_wanted: false, lacks })
     }
 }
 
@@ -231,59 +214,100 @@ fn deployed_code(
 fn first_stage(
     spec: &FuzzSpec,
     target: Target,
-    contract: Address,
-    code: &Bytecode,
-    recorded: Option<&Recorded>,
+    deployed: &Deployed,
+    fetched: &World,
 ) -> Result<Stage> {
-    let behind_proxy = matches!(target, Target::Proxy(_));
-    // Only a recording knows a proxy's code and where it keeps its implementation.
-    let known = recorded.filter(|_| behind_proxy || !spec.describes_world());
-    let mut world = known.map(|recorded| recorded.world.clone()).unwrap_or_default();
-    if known.is_none() {
-        if behind_proxy {
-            return Err(Error::Config(format!(
-                "fuzzing {target} needs a recorded transaction that runs it"
-            )));
+    let recorded = deployed.state(spec, target);
+    let named = spec.accounts.get("contract").and_then(|account| account.address);
+    let contract = match (recorded, target) {
+        (Some(recorded), _) => recorded.contract,
+        (None, Target::Address(address)) => address,
+        (None, Target::Code(_)) => named.unwrap_or_else(|| actors::address_of("contract")),
+        (None, Target::Proxy(_)) => {
+            let cause = format!("fuzzing {target} needs a recorded transaction that runs it");
+            return Err(Error::Config(cause));
         }
-        let code_hash = world.add_code(code.clone());
+    };
+    let mut world = recorded.map(|recorded| recorded.world.clone()).unwrap_or_default();
+    if recorded.is_none() {
+        let code_hash = world.add_code(deployed.code.clone());
         world.accounts.insert(contract, Account { nonce: 1, code_hash, ..Account::EMPTY });
     }
-    if matches!(target, Target::Code(hash) if hash != code.hash_slow()) {
-        return Err(Error::Config(format!("the file of `deployed` code is not {target}")));
-    }
+    let mut fetched = fetched.clone();
+    let zeros = fetched.slots.extract_if(|(_, slot), value| value.is_zero() && is_hash(*slot));
+    let zeros = zeros.map(|(slot, _)| slot).collect();
+    world.fill(&fetched);
     actors::install(&mut world);
 
-    let (chain_id, timestamp, number) =
-        known.map_or((1, 1_700_000_000, 18_000_000), |at| (at.chain_id, at.timestamp, at.number));
+    let (chain_id, timestamp, number) = recorded.map_or((1, 1_700_000_000, 18_000_000), |it| {
+        (it.block.chain_id, it.block.header.timestamp, it.block.header.number)
+    });
     let block = BlockEnv {
         number: U256::from(number),
         timestamp: U256::from(timestamp),
         gas_limit: 60_000_000,
         ..BlockEnv::default()
     };
-    let env = EvmEnv::new(CfgEnv::new_with_spec(SpecId::OSAKA).with_chain_id(chain_id), block);
-    let real = known.and_then(|recorded| recorded.calls.last());
-    let opening = Step { to: contract, value: U256::ZERO, ..real.cloned().unwrap_or_default() };
-    let name = if known.is_some() { "the recorded state" } else { "empty storage" };
-    Ok(Stage::new(name.into(), world, env, opening))
+    let rules = &deployed.rules;
+    let env = EvmEnv::new(CfgEnv::new_with_spec(rules.cfg_env.spec).with_chain_id(chain_id), block);
+    // Before EIP-7825, a transaction could have a whole block's gas.
+    let is_capped = rules.cfg_env.spec >= SpecId::OSAKA;
+    let gas = if is_capped { AMPLE_GAS } else { rules.block_env.gas_limit.min(MAX_GAS) };
+
+    let implementation = Some(recorded.map_or(contract, |recorded| recorded.implementation));
+    let sites = Sites { implementation, accounts: vec![contract] };
+    let (name, basis) = match recorded {
+        Some(_) => ("the recorded state", Basis::Recorded),
+        None => ("empty storage", Basis::Empty),
+    };
+    let stage = Stage::new(name.into(), world, env, contract, target, sites);
+    Ok(Stage { basis, zeros, gas: CallGas::Transaction(gas), ..stage })
+}
+
+/// Whether a slot is too high to be the plain position of a variable.
+pub(super) fn is_hash(slot: U256) -> bool {
+    slot.bit_len() > 64
+}
+
+fn catalog(spec: &FuzzSpec, port: &Port, deployed: &Deployed, stage: &Stage) -> Catalog {
+    let recorded = deployed.recorded.as_ref();
+    let program = |address: Address| stage.world.code_of(address).map(Program::new);
+    let callees = recorded.iter().filter(|_| !spec.describes_world()).flat_map(|it| &it.callees);
+    let (libraries, neighbours): (Vec<_>, Vec<_>) = callees.partition(|(_, library)| **library);
+
+    // What a proxy forwards to has functions that its own code does not show.
+    let mut programs = vec![Program::new(&deployed.code), Program::new(&port.artifact.runtime)];
+    programs.extend(libraries.iter().filter_map(|(address, _)| program(**address)));
+    let mut catalog = Catalog::default();
+    catalog.add(stage.contract, port.abi.functions().values(), &programs);
+    catalog.own = catalog.functions.len();
+    for (&address, _) in neighbours.into_iter().take(NEIGHBOURS) {
+        catalog.add(address, std::iter::empty(), program(address).as_slice());
+        catalog.addresses.push(address);
+    }
+    // A function that upgrades a proxy takes nothing but an implementation.
+    catalog.addresses.extend(stage.sites.implementation.filter(|it| *it != stage.contract));
+    let real = recorded.iter().flat_map(|recorded| &recorded.calls);
+    catalog.real = real.map(|call| Step { to: stage.contract, ..call.clone() }).collect();
+    catalog
 }
 
 /// Lets the accounts that really called the contract, and those that its storage names, call it.
-fn populate(stage: &mut Stage, catalog: &mut Catalog) {
+/// Returns those that it had to take for plain accounts.
+fn populate(stage: &mut Stage, catalog: &mut Catalog) -> Vec<Unknown> {
     let own = stage.world.slots.iter().filter(|((owner, _), _)| *owner == stage.contract);
     let named = own
         .map(|(_, value)| Address::from_word((*value).into()))
         .filter(|address| address[..2] != [0, 0]);
+    let named = named.sorted().dedup().take(16).collect_vec();
+    let unknown = named.iter().filter(|address| stage.world.get(**address).is_none());
+    let lacks = unknown.copied().map(Unknown::Account).collect();
     let callers = catalog.real.iter().rev().map(|call| call.from).unique().take(16);
-    catalog.senders = named
-        .sorted()
-        .dedup()
-        .take(16)
-        .chain(callers)
-        .filter(|sender| *sender != stage.contract)
-        .collect();
+    let senders = named.into_iter().chain(callers);
+    catalog.senders = senders.filter(|sender| *sender != stage.contract).collect();
     catalog.addresses.extend(&catalog.senders);
     for &sender in &catalog.senders {
         stage.world.set((sender, Field::Balance), FUNDS);
     }
+    lacks
 }

@@ -18,6 +18,8 @@ pub struct Totals {
     pub forms: BTreeMap<Form, u64>,
     /// Of the contract, by function. `None` is a call of no known function.
     pub functions: BTreeMap<Option<Selector>, Tally>,
+    /// Those in which the port ran, and was not merely looked at.
+    pub ran: u64,
     /// Those that passed by experiment.
     pub settled: u64,
     /// Those in which only the deployed code ran out of gas.
@@ -62,14 +64,17 @@ impl Totals {
         self.settled += other.settled;
         self.rescued += other.rescued;
         self.guessed += other.guessed;
-        self.coverage.expected.merge(&other.coverage.expected);
-        self.coverage.actual.merge(&other.coverage.actual);
+        self.ran += other.ran;
+        self.coverage.merge(&other.coverage);
     }
 
     /// Counts a call, if it reached the contract.
     pub(super) fn add(&mut self, compared: &Compared) {
         if compared.reached {
             *self.forms.entry(compared.form).or_default() += 1;
+            self.ran += u64::from(compared.ran);
+            self.coverage.expected.exercised.succeeded.extend(&compared.succeeded.expected);
+            self.coverage.actual.exercised.succeeded.extend(&compared.succeeded.actual);
             self.settled += u64::from(matches!(compared.pass, Pass::Settled(_)));
             self.rescued += u64::from(compared.pass == Pass::Rescued);
             compared.accepted.iter().for_each(|at| *self.accepted.entry(*at).or_default() += 1);

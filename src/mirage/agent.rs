@@ -9,7 +9,6 @@ use itertools::Itertools;
 use super::{Followed, Follower, Recordings, Settings, Upstream};
 use crate::config::Config;
 use crate::error::Result;
-use crate::exam::Verdict;
 use crate::recording::{Focus, Library};
 
 /// What a user's closure gives. Any error can be passed on with `?`.
@@ -66,13 +65,13 @@ impl Agent {
 
     /// The verdict on each invariant. It follows the recordings if they have all the blocks, and
     /// otherwise the node. A run that stops early fails those that had held so far.
-    pub fn run(mut self, config: &Config) -> Vec<Verdict> {
+    pub fn run(mut self, config: &Config) -> Vec<Result<(), String>> {
         let mut verdicts = vec![Ok(()); self.invariants.len()];
         let ended = self.play(config, &mut verdicts);
         verdicts.into_iter().map(|verdict| verdict.and(ended.clone())).collect()
     }
 
-    fn play(&mut self, config: &Config, verdicts: &mut [Verdict]) -> Verdict {
+    fn play(&mut self, config: &Config, verdicts: &mut [Result<(), String>]) -> Result<(), String> {
         let (first, last) = (*self.blocks.start(), *self.blocks.end());
         if let Some(name) = self.invariants().duplicates().next() {
             return Err(format!("two invariants are named `{name}`"));

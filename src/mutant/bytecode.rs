@@ -34,6 +34,12 @@ struct Edit {
     patch: Patch,
 }
 
+impl Edit {
+    fn name(&self) -> String {
+        format!("{:#06x}_{}", self.patch.at, self.label)
+    }
+}
+
 impl Patch {
     pub(crate) fn apply(&self, code: &Bytecode) -> Bytecode {
         let mut bytes = code.original_byte_slice().to_vec();
@@ -44,18 +50,7 @@ impl Patch {
 
 pub(super) fn mutants(artifact: &Artifact, count: usize) -> Result<Vec<Mutant>> {
     let (program, map) = (Program::new(&artifact.runtime), SourceMap::new(artifact)?);
-    let reachable = program
-        .instructions
-        .iter()
-        .enumerate()
-        .filter(|(at, instruction)| instruction.reachable && !is_bookkeeping(&program, *at));
-    let all: Vec<_> = reachable
-        .flat_map(|(at, instruction)| {
-            edits(&program, instruction, artifact.has_immutables)
-                .into_iter()
-                .map(move |edit| (at, edit))
-        })
-        .collect();
+    let all = all_edits(&program, artifact);
     let mut chosen: Vec<_> = spread(all.len()).take(count).collect();
     chosen.sort_unstable();
 
@@ -85,11 +80,25 @@ pub(super) fn mutants(artifact: &Artifact, count: usize) -> Result<Vec<Mutant>> 
                 at.line_text().trim()
             )
         });
-        let (name, diff) =
-            (format!("{pc:#06x}_{}", edit.label), source.unwrap_or_default() + &listing);
+        let (name, diff) = (edit.name(), source.unwrap_or_default() + &listing);
         Mutant { name, diff, offsets: vec![pc], change: Change::Patch(edit.patch.clone()) }
     };
     Ok(chosen.into_iter().map(|at| mutant(&all[at])).collect())
+}
+
+/// The names of all mutants that there are.
+pub(super) fn names(artifact: &Artifact) -> impl Iterator<Item = String> + use<> {
+    all_edits(&Program::new(&artifact.runtime), artifact).into_iter().map(|(_, edit)| edit.name())
+}
+
+/// Each with the position of its instruction.
+fn all_edits(program: &Program, artifact: &Artifact) -> Vec<(usize, Edit)> {
+    let instructions = program.instructions.iter().enumerate();
+    let mutable = instructions.filter(|(at, it)| it.reachable && !is_bookkeeping(program, *at));
+    let edits = mutable.flat_map(|(at, instruction)| {
+        edits(program, instruction, artifact.has_immutables).into_iter().map(move |edit| (at, edit))
+    });
+    edits.collect()
 }
 
 /// Whether an instruction only keeps the compiler's own books: it masks a jump target, or says

@@ -48,6 +48,11 @@ impl Hunter {
         }
     }
 
+    /// Whether the unchanged port has passed any generated calls.
+    pub(crate) fn has_sessions(&self) -> bool {
+        !self.samples.is_empty()
+    }
+
     pub(crate) fn hunt(
         &self,
         mutant: &Mutant,
@@ -126,7 +131,7 @@ impl Hunter {
             let failure = mutator
                 .offline(changed, stored, *position)?
                 .failure
-                .filter(|failure| failure.guessed.is_empty());
+                .filter(|failure| failure.guessed.is_empty() && failure.invented.is_empty());
             if failure.is_some_and(
                 |failure| matches!(&failure.cause, Cause::Differs(judged) if is_behaviour(judged)),
             ) {

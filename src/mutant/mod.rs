@@ -6,7 +6,7 @@ mod hunt;
 mod lexer;
 mod source;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -97,6 +97,17 @@ pub struct Score {
     pub unreached: usize,
     /// Those that the manifest sets aside.
     pub equivalent: usize,
+    /// The manifest's marks of equivalence that are out of date.
+    pub stale_marks: BTreeMap<String, Staleness>,
+}
+
+/// How a mark of equivalence has turned out to be wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Staleness {
+    /// The port has no mutant of that name.
+    NoSuchMutant,
+    /// A check has told that mutant from the port.
+    Caught,
 }
 
 impl MutantSpec {
@@ -118,6 +129,18 @@ impl Mutant {
                 spec.name
             ))),
         }
+    }
+
+    /// The names that `spec` marks as equivalent, and that no mutant of `port` has, of either kind.
+    pub(crate) fn stale_marks(spec: &PortSpec, port: &Port) -> Result<Vec<String>> {
+        let mut stale: BTreeSet<_> = spec.mutants.equivalent.keys().cloned().collect();
+        if !stale.is_empty() {
+            bytecode::names(&port.artifact).for_each(|name| _ = stale.remove(&name));
+        }
+        if let (Origin::Build(build), false) = (&spec.code, stale.is_empty()) {
+            source::names(build)?.iter().for_each(|name| _ = stale.remove(name));
+        }
+        Ok(stale.into_iter().collect())
     }
 
     /// The port with this change.
@@ -155,6 +178,15 @@ impl Score {
     pub fn ratio(&self) -> crate::Ratio {
         let part = self.caught.values().sum();
         crate::Ratio { part, whole: part + self.missed + self.unreached }
+    }
+}
+
+impl fmt::Display for Staleness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoSuchMutant => "names no mutant",
+            Self::Caught => "names a mutant that is caught",
+        })
     }
 }
 

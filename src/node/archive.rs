@@ -1,6 +1,7 @@
 //! State in the middle of a block: the parent's from the node, brought forward by earlier diffs.
 
 use std::cell::RefCell;
+use std::thread;
 
 use alloy_primitives::map::{AddressSet, B256Map, HashMap};
 use alloy_primitives::{Address, B256, Bytes, U64, U256};
@@ -8,6 +9,7 @@ use revm::bytecode::Bytecode;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::upstream::join;
 use super::{Node, Recorder};
 use crate::backfill::Archive;
 use crate::chain::{SYSTEM_CONTRACTS, is_written_as_block_begins};
@@ -15,6 +17,9 @@ use crate::error::{Error, Result};
 use crate::outcome::Outcome;
 use crate::recording::{Block, Case, Stored, Transaction};
 use crate::world::{Account, Field, Key, State, Unknown, World, bytecode};
+
+/// How many reads of state are asked for at once.
+const CONNECTIONS: usize = 8;
 
 /// The state after some of a block's transactions. It remembers what was read of it.
 pub(super) struct MidBlock<'a> {
@@ -70,21 +75,30 @@ impl<'a> MidBlock<'a> {
                     self.code(hash)?;
                     self.read.borrow_mut().delegates.insert(address, hash);
                 }
-                Unknown::Account(address) => {
-                    self.account(address)?;
-                    self.code(self.word((address, Field::Code))?.into())?;
-                }
                 Unknown::Code(hash) => {
                     if let Some((owner, _)) = tx.pre.contracts().find(|(_, code)| *code == hash) {
                         self.word((owner, Field::Code))?;
                     }
                     self.code(hash)?;
                 }
-                Unknown::Slot(address, slot) => _ = self.slot(address, slot)?,
-                Unknown::BlockHash(number) => _ = self.block_hash(number)?,
+                other => self.read(other)?,
             }
         }
         Ok(self.take_read())
+    }
+
+    /// An account comes with its code.
+    fn read(&self, unknown: Unknown) -> Result<()> {
+        match unknown {
+            Unknown::Account(address) => {
+                self.account(address)?;
+                self.code(self.word((address, Field::Code))?.into())?;
+            }
+            Unknown::Code(hash) => _ = self.code(hash)?,
+            Unknown::Slot(address, slot) => _ = self.slot(address, slot)?,
+            Unknown::BlockHash(number) => _ = self.block_hash(number)?,
+        }
+        Ok(())
     }
 
     /// After all of `block`'s transactions, the first of `keys` that the node has another word for.
@@ -176,6 +190,16 @@ impl Node {
 }
 
 impl Recorder {
+    fn expect_block(&self, block: &Block) -> Result<()> {
+        if self.has(block)? {
+            return Ok(());
+        }
+        Err(Error::Node(format!(
+            "the node does not have the recorded block {} ({}); is it on chain {}?",
+            block.header.number, block.hash, block.chain_id
+        )))
+    }
+
     /// Whether the node's chain has this very block.
     fn has(&self, block: &Block) -> Result<bool> {
         let params = json!([U64::from(block.header.number), false]);
@@ -189,12 +213,7 @@ impl Recorder {
 impl Archive for Recorder {
     fn supply(&self, stored: &Stored, case: &Case, unknown: &[Unknown]) -> Result<World> {
         let (number, index) = (case.block.header.number, case.recorded.index);
-        if !self.has(&case.block)? {
-            return Err(Error::Node(format!(
-                "the node does not have the recorded block {number} ({}); is it on chain {}?",
-                case.block.hash, case.block.chain_id
-            )));
-        }
+        self.expect_block(&case.block)?;
         let mut state = MidBlock::new(&self.node, number);
         if index > 0 && unknown.iter().any(|unknown| !matches!(unknown, Unknown::BlockHash(_))) {
             let outcomes =
@@ -206,6 +225,24 @@ impl Archive for Recorder {
             outcomes.iter().take(index as usize).for_each(|outcome| state.advance(outcome));
         }
         state.supply(&case.recorded, unknown)
+    }
+
+    fn supply_after(&self, block: &Block, unknown: &[Unknown]) -> Result<World> {
+        self.expect_block(block)?;
+        let read = |share: &[Unknown]| -> Result<World> {
+            let state = MidBlock::new(&self.node, block.header.number.saturating_add(1));
+            share.iter().try_for_each(|unknown| state.read(*unknown))?;
+            Ok(state.take_read())
+        };
+        thread::scope(|scope| {
+            let shares = unknown.chunks(unknown.len().div_ceil(CONNECTIONS).max(1));
+            let threads: Vec<_> = shares.map(|share| scope.spawn(move || read(share))).collect();
+            let mut world = World::default();
+            for thread in threads {
+                world.fill(&join(thread)?);
+            }
+            Ok(world)
+        })
     }
 
     fn code(&self, address: Address) -> Result<Bytes> {

@@ -222,6 +222,7 @@ impl Node {
     }
 
     /// Text with every part of the URL that could be a key taken out. Nodes echo them in errors.
+    /// Control characters are escaped, so that a node cannot drive the user's terminal.
     pub(super) fn scrub(&self, text: &str) -> String {
         let url = &self.url;
         let encoded = url.query().into_iter().flat_map(|query| query.split(['&', '=']));
@@ -234,7 +235,13 @@ impl Node {
             .filter(|part| part.len() >= 3);
         let forms = parts.flat_map(|part| [decoded(&part), part]).chain(self.credentials());
         let longest_first = forms.sorted_by_key(|part| std::cmp::Reverse(part.len()));
-        longest_first.fold(text.to_owned(), |text, part| text.replace(&part, "***"))
+        let text = longest_first.fold(text.to_owned(), |text, part| text.replace(&part, "***"));
+        let shown = |c: char| match c {
+            '\t' | '\n' | '\r' => " ".into(),
+            _ if c.is_control() => c.escape_default().to_string(),
+            _ => c.to_string(),
+        };
+        text.chars().map(shown).collect()
     }
 
     /// The URL's user and password, as HTTP's basic authentication sends them.

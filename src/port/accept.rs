@@ -7,7 +7,8 @@ use alloy_primitives::{Address, B256, Log, Selector, U256, keccak256};
 use serde::Deserialize;
 use toml::Value;
 
-use crate::abi::function;
+use crate::abi::{check_signature, function};
+use crate::entry_point::EntryPoint;
 use crate::error::ensure;
 use crate::exec::Call;
 use crate::fuzz::Form;
@@ -40,7 +41,7 @@ enum Scope {
     Slot(U256),
     /// Every entry of the mapping at this slot.
     Mapping(U256, Option<Layout>),
-    /// That this contract's check of gas or code now reverts the transaction.
+    /// That this contract's check of gas or code now makes a call fail.
     Reader(Address),
     /// Which calls a function makes, or all of them do.
     Outgoing(Option<Selector>),
@@ -48,12 +49,14 @@ enum Scope {
     Calls(Form),
     /// Whatever comes of generated calls of a function that the deployed code refuses.
     NewFunction(Selector),
+    /// That no check got a call of it to succeed.
+    Untested(EntryPoint),
 }
 
 /// The order in which a compiler hashes a mapping's key and its slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Layout {
+pub(crate) enum Layout {
     Solidity,
     Vyper,
 }
@@ -93,17 +96,7 @@ impl Accept {
         match self.scope {
             Scope::Slot(accepted) => slot == accepted,
             Scope::Mapping(base, layout) => {
-                let parent = |slot: U256| {
-                    let words = (0..ENTRY_SLOTS)
-                        .find_map(|at| preimage(slot.wrapping_sub(U256::from(at))))?;
-                    match (layout, words) {
-                        (Some(Layout::Vyper), [parent, _]) => Some(parent),
-                        // With no layout named, a small key may be the slot of a Vyper mapping.
-                        (None, [key, _]) if key.bit_len() <= 16 => None,
-                        (_, [_, parent]) => Some(parent),
-                    }
-                };
-                std::iter::successors(parent(slot), |slot| parent(*slot)).any(|found| found == base)
+                mappings_of(slot, layout, preimage).any(|found| found == base)
             }
             _ => false,
         }
@@ -129,9 +122,31 @@ impl Accept {
         matches!(self.scope, Scope::Slot(_) | Scope::Mapping(..))
     }
 
+    pub(crate) fn covers_untested(&self, entry: EntryPoint) -> bool {
+        self.scope == Scope::Untested(entry)
+    }
+
     pub(crate) fn covers_reader(&self, reader: &Reader) -> bool {
         self.scope == Scope::Reader(reader.address)
     }
+}
+
+/// The slots of the mappings that `slot` lies in, innermost first.
+pub(crate) fn mappings_of(
+    slot: U256,
+    layout: Option<Layout>,
+    preimage: impl Fn(U256) -> Option<[U256; 2]>,
+) -> impl Iterator<Item = U256> {
+    let parent = move |slot: &U256| {
+        let words = (0..ENTRY_SLOTS).find_map(|at| preimage(slot.wrapping_sub(U256::from(at))))?;
+        match (layout, words) {
+            (Some(Layout::Vyper), [parent, _]) => Some(parent),
+            // With no layout named, a small key may be the slot of a Vyper mapping.
+            (None, [key, _]) if key.bit_len() <= 16 => None,
+            (_, [_, parent]) => Some(parent),
+        }
+    };
+    std::iter::successors(Some(slot), parent).skip(1)
 }
 
 /// An `Error(string)` up to the end of its text.
@@ -145,7 +160,7 @@ impl TryFrom<toml::Table> for Accept {
     type Error = String;
 
     fn try_from(mut table: toml::Table) -> Result<Self, String> {
-        const KEYS: &str = "`revert`, `revert_padding`, `returns`, `event`, `slot`, `mapping`, `reader`, `new_function`, `outgoing` or `calls`";
+        const KEYS: &str = "`revert`, `revert_padding`, `returns`, `event`, `slot`, `mapping`, `reader`, `untested`, `new_function`, `outgoing` or `calls`";
         let reason = table.remove("reason");
         let reason = reason.as_ref().and_then(Value::as_str).map(str::trim).unwrap_or_default();
         ensure!(!reason.is_empty(), "an accepted difference needs a `reason`");
@@ -169,6 +184,7 @@ impl TryFrom<toml::Table> for Accept {
             return Err(format!("an accepted difference has exactly one of {KEYS}"));
         };
         let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
+        check_signature(&text)?;
         let refuse = |kind| format!("`{key}` takes {kind}, not {value}");
         let selector = || match text.parse() {
             Ok(selector) => Ok(selector),
@@ -193,6 +209,11 @@ impl TryFrom<toml::Table> for Accept {
                 )?,
             ),
             "new_function" => Scope::NewFunction(selector()?),
+            "untested" => Scope::Untested(match text.trim_matches(['(', ')']) {
+                "fallback" => EntryPoint::Fallback,
+                "receive" => EntryPoint::Receive,
+                _ => EntryPoint::Function(selector()?),
+            }),
             "slot" => Scope::Slot(number()?),
             "mapping" => Scope::Mapping(number()?, layout),
             "reader" => Scope::Reader(text.parse().map_err(|_| refuse("an address"))?),

@@ -7,11 +7,13 @@ use alloy_json_abi::JsonAbi;
 use alloy_primitives::{B256, Bytes, hex, keccak256};
 use itertools::Itertools;
 use revm::bytecode::Bytecode;
+use serde::Deserialize;
 use serde_json::Value;
 
+use crate::abi::check_signature;
 use crate::error::{At, Error, Result, ensure};
 use crate::files;
-use crate::recording::parse;
+use crate::recording::{brief, parse};
 use crate::world::bytecode;
 
 /// The most that a file of code, a source file or a compiler's output may hold.
@@ -19,6 +21,9 @@ pub(super) const MAX_BYTES: u64 = 128 << 20;
 
 /// Far above any chain's limit, and low enough to analyse at once.
 const MAX_CODE_BYTES: usize = 1 << 20;
+
+/// How the names of Fe's files end: of its runtime code, its creation code and its ABI.
+pub(super) const FE_OUTPUTS: [&str; 3] = [".runtime.bin", ".bin", ".abi.json"];
 
 /// Runtime code, with whatever its compiler said about it.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +36,8 @@ pub struct Artifact {
     pub abi: JsonAbi,
     /// Whether `runtime` is incomplete until the constructor has run.
     pub has_immutables: bool,
+    /// Whether it may be so without saying, as Fe's is. Its constructor then always runs.
+    pub needs_constructor: bool,
     /// The source map of `runtime`, in solc's format.
     pub source_map: Option<String>,
     /// The source files that were found, by their numbers in the source map.
@@ -73,7 +80,23 @@ impl Artifact {
             )),
             Some(_) => Ok(bytes.clone().into()),
         };
-        artifact.and_then(Self::bare).invalid_at(path)
+        artifact.and_then(Self::bare).invalid_at(path)?.with_fe_outputs(path)
+    }
+
+    /// Adds the creation code and the ABI that Fe writes beside the runtime code at `path`.
+    fn with_fe_outputs(mut self, path: &Path) -> Result<Self> {
+        let [runtime, creation, abi] = FE_OUTPUTS;
+        let Some(stem) = path.to_str().and_then(|path| path.strip_suffix(runtime)) else {
+            return Ok(self);
+        };
+        let [creation, abi] = [creation, abi]
+            .map(|end| Some(PathBuf::from(format!("{stem}{end}"))).filter(|it| it.is_file()));
+        if let Some(path) = creation {
+            self.creation = Some(Self::read(&path)?.runtime.original_bytes());
+            self.needs_constructor = true;
+        }
+        self.abi = abi.as_deref().map(Self::read_abi).transpose()?.unwrap_or_default();
+        Ok(self)
     }
 
     /// Reads an ABI, alone or in an artifact.
@@ -96,9 +119,9 @@ impl Artifact {
         let contract = only_contract(json).invalid_at(path)?;
         let build_info = hardhat_build_info(contract, path)?;
         let compiled = build_info.as_ref().and_then(|info| {
-            info["output"]["contracts"]
-                .get(contract["sourceName"].as_str()?)?
-                .get(contract["contractName"].as_str()?)
+            // Hardhat 3 gives the compiler another name for a source than the user knows it by.
+            let source = contract["inputSourceName"].as_str().or(contract["sourceName"].as_str());
+            info["output"]["contracts"].get(source?)?.get(contract["contractName"].as_str()?)
         });
         let metadata = match &contract["metadata"] {
             Value::String(text) => serde_json::from_str(text).unwrap_or_default(),
@@ -136,6 +159,7 @@ impl Artifact {
             has_immutables: immutables
                 .and_then(Value::as_object)
                 .is_some_and(|places| !places.is_empty()),
+            needs_constructor: contract["needsConstructor"] == true,
             source_map: source_map.filter(|map| !map.is_empty()).map(String::from),
             sources: locate(
                 remembered(contract, &metadata, build_info.as_ref(), path),
@@ -169,7 +193,16 @@ fn code_from_hex(text: &str) -> Result<Bytes, String> {
 }
 
 fn abi(json: &Value) -> Result<JsonAbi, String> {
-    serde::Deserialize::deserialize(json).map_err(|cause| format!("abi: {cause}"))
+    let abi = JsonAbi::deserialize(json).map_err(|cause| format!("abi: {}", brief(cause)))?;
+    let functions = abi.functions().map(|function| function.signature_with_outputs());
+    let events = abi.events().map(|event| event.signature());
+    let errors = abi.errors().map(|error| error.signature());
+    let parameters = abi.constructor.iter().flat_map(|constructor| &constructor.inputs);
+    let parameters = parameters.map(|parameter| parameter.selector_type().into_owned());
+    for signature in functions.chain(events).chain(errors).chain(parameters) {
+        check_signature(&signature).map_err(|cause| format!("abi: {cause}"))?;
+    }
+    Ok(abi)
 }
 
 /// The contract itself, or the only one with code in a compiler's whole output.

@@ -1,7 +1,9 @@
 //! Building a port. A build is done again only if its recipe or the content of an input changed.
 
+mod forge;
 mod tools;
 mod variants;
+mod vyper;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,7 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use walkdir::WalkDir;
 
-use super::artifact::{Artifact, MAX_BYTES, has_hash};
+use self::tools::Failed;
+pub(crate) use self::variants::Variants;
+use super::artifact::{Artifact, FE_OUTPUTS, MAX_BYTES, has_hash};
 use crate::error::{At, Error, Result};
 use crate::files;
 
@@ -75,7 +79,7 @@ impl Build {
     /// The artifact as it is kept, and where.
     fn built(&self) -> Result<(Value, PathBuf)> {
         let base = std::path::absolute(self.base.join(".")).io_at(&self.base)?;
-        let recipe = keccak256(json!(self).to_string());
+        let recipe = self.recipe();
         let place = keccak256(format!(
             "{}{recipe}{:?}",
             base.display(),
@@ -97,7 +101,7 @@ impl Build {
         };
 
         let started = std::time::SystemTime::now();
-        let (mut json, reported) = self.run().map_err(|cause| {
+        let (mut json, reported) = self.run().map_err(|Failed { cause, .. }| {
             let stale = stale.filter(|_| self.keep.is_some());
             let stale =
                 stale.map(|why| format!("{} is out of date, since {why}, and ", path.display()));
@@ -115,6 +119,21 @@ impl Build {
         json["builtFrom"] = json!(Stamp { recipe, inputs });
         files::write(&path, format!("{json:#}\n").as_bytes())?;
         Ok((json, path))
+    }
+
+    /// A hash of the table, and of the settings that its tool finds elsewhere.
+    fn recipe(&self) -> B256 {
+        let mut recipe = json!(self);
+        // A command may well run forge.
+        let environment =
+            matches!(self.tool, Tool::Forge | Tool::Command).then(|| self.forge_environment());
+        if let Some(environment) = environment.filter(|it| !it.is_empty()) {
+            recipe["environment"] = json!(environment);
+        }
+        if self.tool == Tool::Fe {
+            recipe["outputs"] = json!(FE_OUTPUTS);
+        }
+        keccak256(recipe.to_string())
     }
 
     /// The artifact at `path` if it is up to date, or else why not, if there is one.
@@ -135,7 +154,7 @@ impl Build {
             }
         };
         if stamp.recipe != recipe {
-            return Ok(Err(Some("its [build] table has changed".into())));
+            return Ok(Err(Some("its [build] table or its tool's settings have changed".into())));
         }
         let new =
             self.declared_inputs()?.into_iter().find(|input| !stamp.inputs.contains_key(input));
@@ -152,12 +171,7 @@ impl Build {
     fn declared_inputs(&self) -> Result<Vec<PathBuf>> {
         let implied = match (self.tool, &self.source) {
             (Tool::Fe, Some(source)) => vec![source.clone()],
-            (Tool::Forge, source) => {
-                let project = source.clone().unwrap_or_default();
-                let configuration =
-                    ["foundry.toml", "remappings.txt"].map(|name| project.join(name));
-                configuration.into_iter().filter(|file| self.base.join(file).exists()).collect()
-            }
+            (Tool::Forge, _) => self.forge_configuration(),
             _ => Vec::new(),
         };
         let products: Vec<_> =

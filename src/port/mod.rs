@@ -10,18 +10,22 @@ mod target;
 
 use std::path::{Path, PathBuf};
 
-use alloy_primitives::{B256, Bytes, keccak256};
+use alloy_primitives::{B256, Bytes, Selector, keccak256};
 use serde::Deserialize;
 use serde_with::As;
 
 pub use self::accept::Accept;
+pub(crate) use self::accept::{Layout, mappings_of};
 pub use self::artifact::Artifact;
 pub use self::build::Build;
+pub(crate) use self::build::Variants;
 pub use self::call::CallSpec;
-pub(crate) use self::placement::{Placement, Unplaced, free_call};
+pub(crate) use self::placement::{Placement, Sites, Unplaced, free_call};
 pub use self::source_map::{Location, SourceFile, SourceMap};
+pub(crate) use self::target::Replaced;
 pub use self::target::Target;
 use crate::abi::Abi;
+use crate::entry_point::EntryPoint;
 use crate::error::{Error, Result};
 use crate::fuzz::FuzzSpec;
 use crate::mutant::{MutantSpec, Patch};
@@ -168,6 +172,22 @@ impl Port {
         keccak256(format!("{:?}", (target, code, accepts, constructor, migration)))
     }
 
+    /// The functions that it declares. Its dispatcher may have more.
+    pub(crate) fn declared(&self) -> impl Iterator<Item = Selector> {
+        self.artifact.abi.functions().map(|function| function.selector())
+    }
+
+    /// The position of the entry that accepts that no check exercised `entry`.
+    pub(crate) fn untested(&self, entry: EntryPoint) -> Option<usize> {
+        self.accepts.iter().position(|accept| accept.covers_untested(entry))
+    }
+
+    /// The length of the code that creates it, with the constructor's arguments.
+    pub(crate) fn init_code_size(&self) -> usize {
+        let arguments = self.constructor.iter().map(|(_, arguments)| arguments);
+        self.artifact.creation.iter().chain(arguments).map(|bytes| bytes.len()).sum()
+    }
+
     pub(crate) fn patched(&self, patch: Patch) -> Self {
         let Artifact { runtime, creation, has_immutables, .. } = &self.artifact;
         let artifact = Artifact {
@@ -208,7 +228,9 @@ impl PortSpec {
         abi.extend(&artifact.abi);
 
         let refuse = |cause: String| Error::Port(format!("port `{}`: {cause}", self.name));
-        let constructor = match (&self.constructor, &artifact.creation) {
+        let implied = artifact.needs_constructor.then(CallSpec::default);
+        let constructor = match (self.constructor.as_ref().or(implied.as_ref()), &artifact.creation)
+        {
             (Some(call), Some(_)) => {
                 let arguments = call.constructor_arguments(&artifact.abi);
                 let arguments =

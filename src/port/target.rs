@@ -4,7 +4,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use alloy_evm::EvmEnv;
 use alloy_primitives::{Address, B256};
+use revm::context::{BlockEnv, CfgEnv};
+use revm::primitives::hardfork::SpecId;
 
 use super::Artifact;
 use crate::error::{Error, Result};
@@ -21,6 +24,15 @@ pub enum Target {
     Code(B256),
     /// Whatever this proxy forwards its calls to, for this proxy alone.
     Proxy(Address),
+}
+
+/// The code that a port replaces in one run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Replaced {
+    pub(crate) target: Target,
+    /// Behind a proxy, the only implementation that counts. A generated call may point the proxy
+    /// at other code, which must then run on both sides.
+    pub(crate) implementation: Option<Address>,
 }
 
 impl Target {
@@ -61,20 +73,40 @@ impl Target {
         })
     }
 
+    /// The rules of the newest recording of its chain, under which the port is going to run.
+    /// Without any, they are Osaka's.
+    pub(crate) fn newest_rules(self, library: &Library) -> Arc<EvmEnv> {
+        let loading = self.transactions(library).last().and_then(|(stored, _)| stored.env().ok());
+        let chain = loading.map(|env| env.cfg_env.chain_id);
+        let mut all = library.recordings.iter().rev().filter_map(|stored| stored.env().ok());
+        all.find(|env| chain.is_none_or(|chain| chain == env.cfg_env.chain_id)).unwrap_or_else(
+            || Arc::new(EvmEnv::new(CfgEnv::new_with_spec(SpecId::OSAKA), BlockEnv::default())),
+        )
+    }
+}
+
+impl Replaced {
     /// Whether `call` runs the replaced code. `world` is the state before the transaction, so a
     /// copy that the transaction creates is not replaced.
     pub(crate) fn runs_in(&self, call: &Call, caller: Option<&Call>, world: &World) -> bool {
         let Some(code) = call.code else { return false };
-        match *self {
-            Self::Proxy(proxy) => caller.is_some_and(|caller| {
+        match self.target {
+            Target::Proxy(proxy) => caller.is_some_and(|caller| {
                 call.kind == CallKind::DelegateCall
                     && (caller.code, caller.runs_as) == (Some(proxy), proxy)
                     && caller.input == call.input
+                    && self.implementation.is_none_or(|implementation| implementation == code)
             }),
-            _ => world
-                .get(code)
-                .is_some_and(|account| account.has_code() && self.matches(code, account.code_hash)),
+            target => world.get(code).is_some_and(|account| {
+                account.has_code() && target.matches(code, account.code_hash)
+            }),
         }
+    }
+}
+
+impl From<Target> for Replaced {
+    fn from(target: Target) -> Self {
+        Self { target, implementation: None }
     }
 }
 

@@ -25,13 +25,13 @@ use revm::context::TxEnv;
 use serde::{Deserialize, Serialize};
 
 pub use self::case::Case;
-pub(crate) use self::json::parse;
+pub(crate) use self::json::{brief, parse};
 pub use self::library::{Focus, Library, Stored, Unreadable};
 pub use self::pack::{Listed, PackWriter, Packed, pack};
 pub use self::rollup::RollupReceipt;
 pub use self::source::Source;
 #[cfg(feature = "node")]
-pub(crate) use self::{json::brief, source::named_blocks};
+pub(crate) use self::source::named_blocks;
 use crate::exec::{Message, Rollup};
 use crate::outcome::Outcome;
 use crate::world::World;

@@ -101,8 +101,9 @@ pub(super) fn verdict(judged: &Judged) -> String {
         Err(Fault::OutOfGas(_)) => "different: a call newly runs out of gas".into(),
         Err(Fault::Allowance(..)) => "different: a callee gets another gas allowance".into(),
         Err(Fault::RevertsOnCheck(readers)) => {
-            format!("different: it now reverts, since {}", readers.iter().join(" and "))
+            format!("different: a call now fails, since {}", readers.iter().join(" and "))
         }
+        Err(Fault::Unknown(_)) => "unchecked: the port reads state that the recording lacks".into(),
     }
 }
 

@@ -4,10 +4,13 @@ use std::fmt::Write;
 
 use itertools::Itertools;
 
+use super::conclusion::untested_entries;
 use super::totals::{coverage, table};
 use super::{FETCH, count, fault, list};
-use crate::fuzz::{Cause, Counterexample, Form, Step, Totals};
+use crate::fuzz::{Basis, Cause, Counterexample, Form, Step, Totals};
 use crate::port::Port;
+use crate::verdict::Verdict;
+use crate::world::Unknown;
 
 /// The calls that lead to a failure, and what is wrong with the last.
 pub(crate) fn counterexample(failure: &Counterexample, port: &Port) -> String {
@@ -23,25 +26,22 @@ pub(crate) fn counterexample(failure: &Counterexample, port: &Port) -> String {
         }
         Cause::Invariant(name) => Some(format!("the port breaks the invariant: {name}")),
     };
+    let doubt = "the codes agree only as long as slots that nobody knows are taken for zero. With \
+                 other values there, they differ after ";
     let mut text = format!(
-        "{} {} from {}:\n{calls}\nIn the last, {}",
+        "{}{} {} from {}:\n{calls}\nIn the last, {}",
+        if failure.verdict == Verdict::Incomplete { doubt } else { "" },
         failure.steps.len(),
         if failure.steps.len() == 1 { "call" } else { "calls" },
         failure.world,
         what.unwrap_or_default()
     );
-    for (address, name) in &failure.names {
-        text = text.replace(&format!("{address:#x}"), name);
-    }
     if failure.joined {
         text += "\n\nThat call is in one transaction with the one before, and finds what that left in transient storage.";
     }
-    if !failure.guessed.is_empty() {
-        let _ = write!(
-            text,
-            "\n\nThis state is not in the recording and was read as empty, which it may never be:\n{}{FETCH}",
-            list(&failure.guessed)
-        );
+    text += &made_up(failure, port);
+    for (address, name) in &failure.names {
+        text = text.replace(&format!("{address:#x}"), name);
     }
     if failure.form != Form::WellFormed {
         let _ = write!(
@@ -56,7 +56,74 @@ pub(crate) fn counterexample(failure: &Counterexample, port: &Port) -> String {
     {
         let _ = write!(text, "{role}: {}", file.display());
     }
+    if let Some(error) = &failure.unsaved {
+        let _ = write!(text, "\n\nIt could not be saved: {error}");
+    }
     text
+}
+
+/// The state of a failure that is not the chain's, and how to put the chain's in its place.
+fn made_up(failure: &Counterexample, port: &Port) -> String {
+    let invented = failure.invented.iter().map(|(&(address, slot), value)| {
+        format!("{} holds {value:#x}", Unknown::Slot(address, slot))
+    });
+    // In a world that is made up as a whole, it goes without saying that the rest is empty.
+    let guessed = failure.guessed.iter().filter(|_| failure.basis == Basis::Recorded);
+    let state = list(invented.chain(guessed.map(|unknown| format!("{unknown} is read as empty"))));
+    let mut text = match (failure.basis, state.is_empty()) {
+        (Basis::Recorded | Basis::Described, true) => return self_call(failure, port),
+        (Basis::Recorded, false) => {
+            format!(
+                "\n\nThis state is not in the recordings and was made up, so the chain may never have it:\n{state}"
+            )
+        }
+        (Basis::Described, false) => {
+            format!("\n\nThis state is not in the manifest and was made up:\n{state}")
+        }
+        (Basis::Empty | Basis::Spare, true) => {
+            "\n\nThe contract's empty storage was made up.\n".into()
+        }
+        (Basis::Empty | Basis::Spare, false) => {
+            format!("\n\nThe contract's empty storage was made up, and so was this:\n{state}")
+        }
+    };
+    let describe = format!(
+        "Give the real values in `storage`, under [port.{}.fuzz.accounts.contract].",
+        port.name
+    );
+    text += &match (failure.basis, &failure.unfetched) {
+        (Basis::Recorded, None) => FETCH.into(),
+        (Basis::Recorded, Some(error)) => format!("The node did not supply it: {error}"),
+        (Basis::Described, _) => describe,
+        (Basis::Empty, _) => {
+            format!("Record a transaction, to start from the chain's state. {describe}")
+        }
+        (Basis::Spare, _) => last_resort("That world was tried", failure, port),
+    };
+    if failure.verdict == Verdict::Incomplete {
+        text += " If the chain has never used a slot or a mapping, accept it with `new = true`.";
+    }
+    text
+}
+
+fn self_call(failure: &Counterexample, port: &Port) -> String {
+    match failure.steps.iter().any(|step| step.from == step.to) && !failure.sought.is_empty() {
+        true => last_resort("\n\nThe contract was made to call itself", failure, port),
+        false => String::new(),
+    }
+}
+
+fn last_resort(what: &str, failure: &Counterexample, port: &Port) -> String {
+    let cure = match &failure.sought[..] {
+        [] => "delete the saved failure.".into(),
+        sought => format!(
+            "delete the saved failure, and accept the gap:\n{}",
+            untested_entries(sought, port)
+        ),
+    };
+    format!(
+        "{what} since a function never succeeded otherwise. If the contract cannot get there, {cure}"
+    )
 }
 
 fn call(step: &Step, failure: &Counterexample, port: &Port) -> String {

@@ -1,6 +1,7 @@
 //! Verdicts in words: what differs, expected above actual, and what to do about it.
 
 mod calls;
+mod conclusion;
 mod diff;
 #[cfg(feature = "mirage-node")]
 mod fork;
@@ -14,13 +15,17 @@ use alloy_primitives::map::HashMap;
 use itertools::Itertools;
 
 pub use self::calls::{trace_json, trace_text};
+pub use self::conclusion::NO_RECORDINGS;
+pub(crate) use self::conclusion::conclusion;
+#[cfg(feature = "certificate")]
+pub(crate) use self::conclusion::finding;
 use self::diff::{Diff, pair};
 #[cfg(feature = "mirage-node")]
 pub use self::fork::fork_status;
 pub(crate) use self::fuzz::counterexample;
 pub use self::fuzz::fuzz_summary;
 pub use self::mutants::mutant_summary;
-pub(crate) use self::mutants::survivor;
+pub(crate) use self::mutants::{stale_mark, survivor};
 #[cfg(feature = "certificate")]
 pub(crate) use self::totals::covered;
 pub use self::totals::{gas, opcode_gas, summary};
@@ -173,8 +178,14 @@ fn fault(pre: &World, judged: &Judged, fault: &Fault, port: &Port) -> String {
                 })
             )
         ),
+        Fault::Unknown(unknown) => {
+            return format!(
+                "the runs agree, but on a guess.{}",
+                only_the_port_reads(unknown).trim_end()
+            );
+        }
         Fault::RevertsOnCheck(readers) => format!(
-            "the transaction newly reverts on a check by another contract:\n{}If that is \
+            "a call newly reverts on a check by another contract:\n{}If that is \
              acceptable, say so in the manifest:\n{}",
             list(readers),
             readers
@@ -219,13 +230,16 @@ fn findings(pre: &World, judged: &Judged, found: &Findings, port: &Port) -> Stri
         );
     }
     if !found.unknown.is_empty() {
-        let _ = write!(
-            text,
-            "\nOnly the port touches this state, which the recording lacks, so it was read as empty:\n{}{FETCH}\n",
-            list(&found.unknown)
-        );
+        text += &only_the_port_reads(&found.unknown);
     }
     text
+}
+
+fn only_the_port_reads(unknown: &[Unknown]) -> String {
+    format!(
+        "\nOnly the port touches this state, which the recording lacks, so it was read as empty:\n{}{FETCH}\n",
+        list(unknown)
+    )
 }
 
 /// One indented line for each item.

@@ -20,7 +20,16 @@ pub(crate) fn survivor(mutant: &Mutant, fate: &Fate, port: &str) -> Option<Strin
     ))
 }
 
-/// The totals of the mutants that were tried.
+/// Why the trial of a mark that names no mutant fails.
+pub(crate) fn stale_mark(name: &str, port: &str) -> String {
+    format!(
+        "[port.{port}.mutants.equivalent] marks {}, and the port has no such mutant. Names are \
+         positions, so the code has probably changed since: check every mark, and move or remove this one.",
+        toml::Value::from(name)
+    )
+}
+
+/// The totals of the mutants that were tried, and the marks that are out of date.
 pub fn mutant_summary(score: &Score, port: &str) -> String {
     let ratio = score.ratio();
     if ratio.whole + score.equivalent == 0 {
@@ -31,8 +40,13 @@ pub fn mutant_summary(score: &Score, port: &str) -> String {
         .iter()
         .map(|(catcher, times)| format!("{} by {catcher}", count(times)))
         .join(", ");
+    let stale = score
+        .stale_marks
+        .iter()
+        .map(|(name, why)| format!("  stale mark: {name:?} {why}\n"))
+        .join("");
     format!(
-        "port {port} under mutation\n  {} caught, {} missed, {} unreached, {} equivalent: a score of {ratio}\n{}",
+        "port {port} under mutation\n  {} caught, {} missed, {} unreached, {} equivalent: a score of {ratio}\n{}{stale}",
         count(ratio.part),
         count(score.missed),
         count(score.unreached),

@@ -8,17 +8,20 @@ use revm::bytecode::opcode::OpCode;
 
 use super::count;
 use crate::coverage::{Coverage, Covered};
+use crate::entry_point::EntryPoint;
 use crate::fuzz::Totals;
 use crate::outcome::Sides;
 use crate::port::Port;
 use crate::shadow::{GasProfile, OpcodeGas, Summary};
 
-/// The largest code that mainnet lets a contract have (EIP-170).
-const MAX_CODE_BYTES: usize = 24_576;
-
 /// A few lines for the end of a run.
-/// `fuzzed` tells which accepted differences fuzzing needed.
-pub fn summary(summary: &Summary, fuzzed: &[Totals], port: &Port) -> String {
+/// `fuzzed` and `untested` tell which other accepted differences were needed.
+pub fn summary(
+    summary: &Summary,
+    fuzzed: &[Totals],
+    untested: &[EntryPoint],
+    port: &Port,
+) -> String {
     let mut lines = vec![
         format!(
             "{} transactions load it, {} ran the port",
@@ -40,17 +43,14 @@ pub fn summary(summary: &Summary, fuzzed: &[Totals], port: &Port) -> String {
             .iter()
             .map(|(reader, times)| format!("settled in {}: {reader}", count(times))),
     );
-    if summary.upset > 0 {
-        lines.push(format!(
-            "warning: in {} of the settled, a reader makes a call fail that used to succeed",
-            count(summary.upset)
-        ));
-    }
     for (position, accept) in port.accepts.iter().enumerate() {
         lines.push(match summary.accepted.get(&position) {
             Some(times) => format!("accepted in {}: {accept} ({})", count(times), accept.reason),
             None if fuzzed.iter().any(|totals| totals.accepted.contains_key(&position)) => {
                 format!("accepted in fuzzing: {accept} ({})", accept.reason)
+            }
+            None if untested.iter().any(|entry| port.untested(*entry) == Some(position)) => {
+                format!("accepted: {accept} ({})", accept.reason)
             }
             None => format!("accepted but matches nothing: {accept}"),
         });
@@ -65,14 +65,6 @@ pub fn summary(summary: &Summary, fuzzed: &[Totals], port: &Port) -> String {
     }
     if summary.ran > 0 {
         lines.extend(coverage(&summary.coverage, port));
-    }
-    let size = port.artifact.runtime.len();
-    if size > MAX_CODE_BYTES {
-        lines.push(format!(
-            "warning: {} bytes of code is over mainnet's limit of {}",
-            count(size),
-            count(MAX_CODE_BYTES)
-        ));
     }
     format!("port {} replaces {}\n  {}\n", port.name, port.target, lines.join("\n  "))
 }

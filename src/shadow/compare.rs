@@ -1,7 +1,6 @@
 //! What differs between the deployed code's run and the port's, less what the manifest accepts.
 
-use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use alloy_primitives::{Address, Log};
 use itertools::Itertools;
@@ -17,7 +16,7 @@ use crate::world::{Field, Unknown};
 pub struct Findings {
     /// Differences in status, logs and state.
     pub differences: Vec<Difference>,
-    /// The positions of the port's calls that end differently, even if their callers do not care.
+    /// The positions of the calls that end differently, even if their callers do not care.
     pub calls: Vec<usize>,
     /// State that only the port's run read, and that the recording lacks.
     pub unknown: Vec<Unknown>,
@@ -34,7 +33,7 @@ impl Findings {
         deployed: &Trace,
         port: &Trace,
     ) -> (Self, BTreeSet<usize>) {
-        let mut used = BTreeSet::new();
+        let mut used = placement.accepted.clone();
         let mut accepted = |covers: &dyn Fn(&Accept) -> bool| {
             accepts.iter().position(covers).inspect(|at| _ = used.insert(*at)).is_some()
         };
@@ -50,10 +49,8 @@ impl Findings {
             accept.covers_slot(slot, preimage) && owns(address)
         };
 
-        let mut differences =
-            deployed.run.outcome.differences(&with_migration(setup, placement, port));
+        let mut differences = differences(&deployed.run.outcome, &port.run.outcome, placement);
         differences.retain_mut(|difference| match difference {
-            Difference::Gas(_) => false,
             Difference::State((address, Field::Slot(slot)), _) => {
                 !accepted(&|accept| covers_slot(accept, *address, *slot))
             }
@@ -77,7 +74,13 @@ impl Findings {
             }
         }
 
-        let unknown = guessed(placement, deployed, port).into_iter().filter(|unknown| {
+        if calls.is_empty() && differences.is_empty() && !setup.generated {
+            // A caller may catch a failure and leave no trace of it.
+            calls.extend(port.newly_failing(deployed));
+        }
+
+        let unknown = (!setup.generated).then(|| guessed(placement, deployed, port));
+        let unknown = unknown.into_iter().flatten().filter(|unknown| {
             !matches!(*unknown, Unknown::Slot(address, slot) if accepted(&|accept| accept.is_new && covers_slot(accept, address, slot)))
         });
         let unknown = unknown.collect();
@@ -89,11 +92,30 @@ impl Findings {
 
     /// Whether nothing is wrong.
     pub fn is_empty(&self) -> bool {
-        self.differences.is_empty()
-            && self.calls.is_empty()
-            && self.unknown.is_empty()
-            && self.outgoing.is_none()
+        !self.shows_difference() && self.unknown.is_empty()
     }
+
+    /// Whether the runs did something different, beyond reading other state.
+    pub(super) fn shows_difference(&self) -> bool {
+        !self.differences.is_empty() || !self.calls.is_empty() || self.outgoing.is_some()
+    }
+}
+
+/// Whether two runs have the same effects, with no accepted difference needed.
+pub(crate) fn effects_agree(deployed: &Outcome, port: &Outcome, placement: &Placement) -> bool {
+    differences(deployed, port, placement).is_empty()
+}
+
+/// How the effects of two runs differ, gas aside. What the migration wrote counts as the port's.
+fn differences(deployed: &Outcome, port: &Outcome, placement: &Placement) -> Vec<Difference> {
+    let mut differences = deployed.differences(port);
+    differences.retain(|difference| !matches!(difference, Difference::Gas(_)));
+    for &(key, value) in &placement.unaccepted {
+        if differences.iter().all(|difference| difference.key() != Some(key)) {
+            differences.push(Difference::State(key, Sides::new(None, Some(value))));
+        }
+    }
+    differences
 }
 
 /// Calls to precompiles are a matter of how the code works, and those of a call that fails are
@@ -105,10 +127,9 @@ fn first_other_call(deployed: &Trace, port: &Trace) -> Option<Sides<Option<usize
         let made = succeeded.flat_map(|at| trace.children(at));
         made.filter(|&at| !trace.frames[at].call.is_to_precompile()).sorted().collect_vec()
     };
-    let what = |trace: &Trace, at: Option<usize>| {
-        at.map(|at| &trace.frames[at].call)
-            .map(|call| (call.kind, call.to, call.value, call.input.clone()))
-    };
+    fn what(trace: &Trace, at: Option<usize>) -> Option<impl PartialEq> {
+        at.map(|at| trace.frames[at].call.identity())
+    }
     let pairs = outgoing(deployed)
         .into_iter()
         .zip_longest(outgoing(port))
@@ -124,20 +145,4 @@ pub(super) fn guessed(placement: &Placement, deployed: &Trace, port: &Trace) -> 
         port.unknown().chain(placement.unknown.iter().copied()).collect();
     deployed.run.unknown.iter().for_each(|empty| _ = unknown.remove(empty));
     unknown
-}
-
-/// The port's outcome with what its migration wrote, since that too differs from the chain.
-fn with_migration<'a>(
-    setup: &Setup<'_>,
-    placement: &Placement,
-    port: &'a Trace,
-) -> Cow<'a, Outcome> {
-    let mut outcome = Cow::Borrowed(&port.run.outcome);
-    if !placement.writes.is_empty() {
-        let mut writes: BTreeMap<_, _> =
-            placement.writes.iter().chain(&outcome.writes).copied().collect();
-        writes.retain(|key, value| setup.world.word(*key).unwrap_or_default() != *value);
-        outcome.to_mut().writes = writes.into_iter().collect();
-    }
-    outcome
 }

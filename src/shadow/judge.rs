@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::exec::Allowance;
 use crate::outcome::Sides;
 use crate::port::{Accept, Placement};
-use crate::world::World;
+use crate::world::{Unknown, World};
 
 /// The ways to fail. A position is one in the frames of the decisive run of the port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,8 +26,10 @@ pub enum Fault {
     OutOfGas(usize),
     /// The port gives the call at this position another allowance. `None` grows with the gas left.
     Allowance(usize, Sides<Option<u64>>),
-    /// The transaction now reverts because of what these contracts read.
+    /// A call that used to succeed now fails, because of what these contracts read.
     RevertsOnCheck(Vec<Reader>),
+    /// The runs agree, but only the port read this state, which nobody knows.
+    Unknown(Vec<Unknown>),
 }
 
 /// Judges a port on one transaction.
@@ -53,8 +55,8 @@ impl Judge<'_> {
         let starved = newly_starved(&deployed, &port);
         let guessed = guessed(self.placement, &deployed, &port);
         let runs = Sides::new(deployed, port);
-        let mut judged =
-            Judged { verdict: Ok(Pass::Identical), runs, experiment: None, accepted, guessed };
+        let (verdict, migrations) = (Ok(Pass::Identical), self.placement.migrations.clone());
+        let mut judged = Judged { verdict, runs, experiment: None, accepted, guessed, migrations };
         if findings.is_empty() && starved.is_none() {
             let fault = self.changed_allowance(&judged.runs.expected, &judged.runs.actual)?;
             judged.verdict = fault.map_or(Ok(Pass::Identical), Err);
@@ -87,7 +89,8 @@ impl Judge<'_> {
 
         let (staying, accepted) = self.findings(deployed, &pinned);
         judged.accepted = accepted;
-        if let Some(fault) = allowance.or((!staying.is_empty()).then_some(Fault::Differs(staying)))
+        if let Some(fault) =
+            allowance.or((!staying.is_empty()).then(|| staying.into_fault(Fault::Differs)))
         {
             judged.verdict = Err(fault);
             judged.experiment = Some(Sides::new(deployed.clone(), pinned));
@@ -95,10 +98,13 @@ impl Judge<'_> {
         }
 
         let readers = self.readers(deployed, port)?;
-        let reverts = deployed.run.outcome.success > port.run.outcome.success;
+        let reverts = port.newly_failing(deployed).next().is_some();
         let mut checks = readers.clone();
         checks.retain(|reader| {
-            let breaks = reverts && (dearer || reader.reads == Reading::Code);
+            // A generated call's gas is arbitrary, so there a check of it counts only against a
+            // port that costs more.
+            let counts = !self.setup.generated || dearer || reader.reads == Reading::Code;
+            let breaks = reverts && counts;
             let accept =
                 self.accepts.iter().position(|accept| breaks && accept.covers_reader(reader));
             judged.accepted.extend(accept);
@@ -106,7 +112,7 @@ impl Judge<'_> {
         });
         judged.verdict = match (readers.is_empty(), starved) {
             (true, Some(position)) => Err(Fault::OutOfGas(position)),
-            (true, None) => Err(Fault::DependsOnGas(seen)),
+            (true, None) => Err(seen.into_fault(Fault::DependsOnGas)),
             _ if checks.is_empty() => Ok(Pass::Settled(readers)),
             _ => Err(Fault::RevertsOnCheck(checks)),
         };
@@ -213,6 +219,13 @@ impl Judge<'_> {
 
     fn is_ample(&self) -> bool {
         matches!(self.setup.gas, Gas::Ample)
+    }
+}
+
+impl Findings {
+    /// `fault`, unless unknown state is all that was found.
+    fn into_fault(self, fault: fn(Self) -> Fault) -> Fault {
+        if self.shows_difference() { fault(self) } else { Fault::Unknown(self.unknown) }
     }
 }
 

@@ -13,6 +13,7 @@ mod twins;
 use std::collections::BTreeSet;
 
 pub use self::compare::Findings;
+pub(crate) use self::compare::effects_agree;
 pub use self::gas::{FunctionGas, GasProfile, Headroom, OpcodeGas};
 pub use self::judge::Fault;
 pub(crate) use self::judge::Judge;
@@ -21,13 +22,15 @@ pub use self::summary::Summary;
 pub(crate) use self::survey::Covering;
 pub use self::survey::Survey;
 pub use self::trace::{End, Frame, Reader, Reading, Trace};
-use self::tracer::{Gas, Setup, Steps};
+use self::tracer::{Setup, Steps};
+use crate::entry_point::EntryPoint;
 use crate::error::Result;
 use crate::exec::Payment;
 use crate::outcome::Sides;
-use crate::port::{Port, Unplaced};
+use crate::port::{Port, Sites, Unplaced};
 use crate::recording::Case;
 use crate::replay::Mismatch;
+use crate::verdict::Verdict;
 use crate::world::Unknown;
 
 /// What came of shadowing one transaction.
@@ -54,6 +57,8 @@ pub struct Judged {
     pub accepted: BTreeSet<usize>,
     /// What the port's runs took for empty without knowing.
     pub guessed: BTreeSet<Unknown>,
+    /// The port's entry points that its migration called.
+    pub(crate) migrations: Vec<EntryPoint>,
 }
 
 /// The ways to pass.
@@ -78,25 +83,15 @@ pub(crate) fn shadow_with(
     port: &Port,
     steps: Sides<Option<&mut (dyn Steps + '_)>>,
 ) -> Result<Shadow> {
-    let faithful = Setup {
-        world: &case.recorded.pre,
-        env: &case.env,
-        tx: &case.tx,
-        payment: Payment::Real,
-        target: &port.target,
-        port: None,
-        deployed: None,
-        gas: Gas::Natural,
-        generated: false,
-    };
+    let faithful = Setup::faithful(case, port.target);
     let deployed = faithful.run_with(steps.expected)?;
     if let Some(mismatch) = Mismatch::of(case, &deployed.run) {
         return Ok(Shadow::Unreplayable(mismatch));
     }
-    let placement = match port.place(faithful, &deployed) {
+    let placement = match port.place(faithful, &Sites::of(&deployed.frames)) {
         Ok(placement) => placement,
-        Err(Unplaced::Lacks(unknown)) => return Ok(Shadow::Unprepared(unknown)),
-        Err(Unplaced::Error(error)) => return Err(error),
+        Err(Unplaced { error, lacks }) if lacks.is_empty() => return Err(error),
+        Err(Unplaced { lacks, .. }) => return Ok(Shadow::Unprepared(lacks)),
     };
     let setup = Setup { payment: Payment::AsFor(deployed.run.outcome.gas_used), ..faithful };
     let port_world = placement.migrated.as_ref().unwrap_or(setup.world);
@@ -115,9 +110,16 @@ impl Shadow {
         }
     }
 
-    /// Whether the port passes.
-    pub fn passed(&self) -> bool {
-        matches!(self, Self::Judged(judged) if judged.verdict.is_ok())
+    /// What it says of the port.
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self::Judged(judged) => match judged.verdict {
+                Ok(_) => Verdict::Passed,
+                Err(Fault::Unknown(_)) => Verdict::Incomplete,
+                Err(_) => Verdict::Differs,
+            },
+            Self::Unreplayable(_) | Self::Unprepared(_) => Verdict::Incomplete,
+        }
     }
 }
 

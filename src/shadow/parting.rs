@@ -67,6 +67,10 @@ impl<'a> Alignment<'a> {
             Err(Fault::OutOfGas(position) | Fault::Allowance(position, _)) => {
                 return self.rows.iter().position(|row| is_at(row, *position));
             }
+            Err(Fault::RevertsOnCheck(_)) => {
+                let failing = runs.actual.newly_failing(&runs.expected).last()?;
+                return self.rows.iter().position(|row| is_at(row, failing));
+            }
             Err(Fault::Differs(found) | Fault::DependsOnGas(found)) => {
                 (&found.calls[..], found.differences.clone())
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::gas::GasProfile;
-use super::{End, Judged, Pass, Reader};
+use super::{Fault, Judged, Pass, Reader};
 use crate::coverage::Coverage;
 use crate::outcome::Sides;
 use crate::recording::Case;
@@ -21,7 +21,7 @@ pub struct Summary {
     pub identical: usize,
     /// Those that passed by experiment.
     pub settled: usize,
-    /// Those of the settled in which a call that used to succeed fails.
+    /// Those of the settled in which a call newly fails, which a `reader` entry accepts.
     pub upset: usize,
     /// Those that the deployed code lacked the gas for.
     pub rescued: usize,
@@ -44,21 +44,25 @@ impl Summary {
     }
 
     /// Of one transaction.
-    pub(super) fn of(case: &Case, judged: &Judged, coverage: Sides<Coverage>) -> Self {
+    pub(super) fn of(case: &Case, judged: &Judged, mut coverage: Sides<Coverage>) -> Self {
+        if judged.verdict.is_ok() {
+            coverage.expected.exercised.succeeded.extend(judged.runs.expected.successes());
+            coverage.actual.exercised.succeeded.extend(judged.runs.actual.successes());
+            coverage.actual.exercised.succeeded.extend(&judged.migrations);
+        }
         let ran = judged.runs.actual.frames.iter().any(|frame| frame.replaced);
         let accepted = judged.accepted.iter().map(|at| (*at, 1)).collect();
         let mut one = Self { ran: ran.into(), accepted, coverage, ..Self::of_unchecked() };
         match &judged.verdict {
             Ok(Pass::Identical) => one.identical = 1,
             Ok(Pass::Settled(readers)) => {
-                let mut pairs = judged.runs.actual.pairs(&judged.runs.expected);
                 one.settled = 1;
-                one.upset = pairs
-                    .any(|(_, frame, twin)| twin.end == End::Ok && frame.end != End::Ok)
-                    .into();
+                one.upset =
+                    judged.runs.actual.newly_failing(&judged.runs.expected).next().is_some().into();
                 one.readers = readers.iter().map(|reader| (*reader, 1)).collect();
             }
             Ok(Pass::Rescued) => one.rescued = 1,
+            Err(Fault::Unknown(_)) => {}
             Err(_) => one.different = 1,
         }
         if ran && judged.verdict == Ok(Pass::Identical) {
@@ -85,8 +89,7 @@ impl Summary {
             .iter()
             .for_each(|(at, count)| *self.accepted.entry(*at).or_default() += count);
         self.gas.merge(&other.gas);
-        self.coverage.expected.merge(&other.coverage.expected);
-        self.coverage.actual.merge(&other.coverage.actual);
+        self.coverage.merge(&other.coverage);
     }
 
     /// Transactions on which there is no verdict, for lack of state or of a sound recording.

@@ -12,6 +12,7 @@ use super::tracer::Steps;
 use super::{Pass, Shadow, shadow_with};
 use crate::backfill::Backfill;
 use crate::coverage::Coverage;
+use crate::entry_point::EntryPoint;
 use crate::error::Result;
 use crate::outcome::Sides;
 use crate::port::Port;
@@ -100,10 +101,10 @@ impl<'a> Covering<'a> {
 
 impl Steps for Covering<'_> {
     fn enter(&mut self, frame: &Frame) {
-        let deployed = || self.world.codes.get(&self.world.get(frame.call.code?)?.code_hash);
+        let deployed = || self.world.code_of(frame.call.code?);
         let code = self.port.map(|port| &port.artifact.runtime).or_else(deployed);
-        self.known =
-            code.inspect(|code| self.coverage.enter(code, frame.call.selector())).is_some();
+        let entry = EntryPoint::of(&frame.call.input);
+        self.known = code.inspect(|code| self.coverage.enter(code, Some(entry))).is_some();
     }
 
     fn step(&mut self, pc: usize, opcode: u8, _: u64, next: usize) {

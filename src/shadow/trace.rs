@@ -5,7 +5,8 @@ use alloy_primitives::{Address, Bytes, Log, Selector, U256};
 use revm::interpreter::InstructionResult;
 use serde::{Deserialize, Serialize};
 
-use crate::exec::{Call, CallKind, Run};
+use crate::entry_point::EntryPoint;
+use crate::exec::{Allowance, Call, CallKind, Run};
 use crate::world::Unknown;
 
 /// A run with its calls.
@@ -55,7 +56,7 @@ pub struct Frame {
 }
 
 /// How a call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum End {
     /// It succeeded.
@@ -111,6 +112,26 @@ impl Trace {
         frames.filter_map(|(at, frame)| Some((at, frame, &deployed.frames[frame.twin?])))
     }
 
+    /// The positions of the calls that fail, and that succeeded in `deployed`. A call that the port
+    /// makes with other data is another call.
+    pub(crate) fn newly_failing<'a>(&'a self, deployed: &'a Self) -> impl Iterator<Item = usize> {
+        self.pairs(deployed).filter_map(|(at, frame, twin)| {
+            let is_same = !frame.outgoing || frame.call.input == twin.call.input;
+            (is_same && twin.end == End::Ok && frame.end != End::Ok).then_some(at)
+        })
+    }
+
+    /// The calls into the replaced code that succeeded, and that no failure around them undid.
+    pub(crate) fn successes(&self) -> impl Iterator<Item = EntryPoint> {
+        let next = |&at: &usize| {
+            let frame = self.frames.get(at)?;
+            Some(if frame.end == End::Ok { at + 1 } else { frame.after })
+        };
+        let visited = std::iter::successors(Some(0), next).filter_map(|at| self.frames.get(at));
+        let succeeded = visited.filter(|frame| frame.replaced && frame.end == End::Ok);
+        succeeded.map(|frame| EntryPoint::of(&frame.call.input))
+    }
+
     /// What it read that its state did not hold. A precompile is known without its account.
     pub(crate) fn unknown(&self) -> impl Iterator<Item = Unknown> {
         let called = |address| {
@@ -135,8 +156,7 @@ impl Trace {
 impl Frame {
     /// Whether a caller would find that `other` ended the same way.
     pub(crate) fn ends_like(&self, other: &Self) -> bool {
-        let halted = self.end.is_exceptional() && other.end.is_exceptional();
-        halted || (self.end == other.end && self.output == other.output)
+        self.end.as_seen(&self.output) == other.end.as_seen(&other.output)
     }
 }
 
@@ -144,6 +164,20 @@ impl Call {
     /// The first four bytes of its calldata.
     pub fn selector(&self) -> Option<Selector> {
         self.input.first_chunk().filter(|_| !self.creates()).map(Selector::from)
+    }
+
+    /// What two outgoing calls must share to be the same call.
+    pub(crate) fn identity(&self) -> (CallKind, Address, U256, &[u8]) {
+        (self.kind, self.to, self.value, &self.input)
+    }
+
+    /// Its allowance, given whether its caller has `read_gas`. The margin that such a caller keeps
+    /// back may itself come from the gas left, so it is not known to pass on the rest.
+    pub(crate) fn allowance_after(&self, read_gas: bool) -> Allowance {
+        match self.allowance {
+            Allowance::Rest if read_gas => Allowance::Amount(self.gas),
+            allowance => allowance,
+        }
     }
 
     /// Whether it creates a contract.
@@ -163,6 +197,11 @@ impl Call {
 }
 
 impl End {
+    /// What a caller learns of a call that ends so with this `output`. All halts look alike to it.
+    pub(crate) fn as_seen(self, output: &[u8]) -> (Self, &[u8]) {
+        if self.is_exceptional() { (Self::Halt, &[]) } else { (self, output) }
+    }
+
     /// Whether all the call's gas is gone.
     pub(crate) fn is_exceptional(self) -> bool {
         matches!(self, Self::OutOfGas | Self::Halt)

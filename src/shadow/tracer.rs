@@ -10,8 +10,9 @@ use revm::interpreter::{InstructionResult, InterpreterResult};
 use super::trace::{End, Frame, Reader, Reading, Trace};
 use super::twins::Twins;
 use crate::error::Result;
-use crate::exec::{self, Allowance, Call, CodeRead, Message, Observer, Payment, Progress, Twist};
-use crate::port::{Placement, Target};
+use crate::exec::{self, Call, CodeRead, Message, Observer, Payment, Progress, Twist};
+use crate::port::{Placement, Replaced, Target};
+use crate::recording::Case;
 use crate::world::World;
 
 /// What a transaction, and each call into the replaced code, gets on top of its gas in a run with
@@ -28,14 +29,14 @@ pub(crate) struct Setup<'a> {
     pub(crate) env: &'a EvmEnv,
     pub(crate) tx: &'a Message,
     pub(crate) payment: Payment,
-    pub(crate) target: &'a Target,
+    pub(crate) replaced: Replaced,
     /// The port's code, or `None` to leave the deployed code in place.
     pub(crate) port: Option<&'a Placement>,
     /// The deployed code's run, to match calls with.
     pub(crate) deployed: Option<&'a Trace>,
     pub(crate) gas: Gas<'a>,
-    /// Whether this is a generated call. State that the world lacks is then empty, and the calls
-    /// that the two codes make are compared too.
+    /// Whether this is a generated call. The calls that the two codes make are then compared too,
+    /// and the fuzzer answers for any state that the world lacks.
     pub(crate) generated: bool,
 }
 
@@ -69,7 +70,22 @@ pub(crate) trait Steps {
     fn called(&mut self, _call: &Call) {}
 }
 
-impl Setup<'_> {
+impl<'a> Setup<'a> {
+    /// A recorded transaction, as the chain ran it.
+    pub(crate) fn faithful(case: &'a Case, target: Target) -> Self {
+        Self {
+            world: &case.recorded.pre,
+            env: &case.env,
+            tx: &case.tx,
+            payment: Payment::Real,
+            replaced: target.into(),
+            port: None,
+            deployed: None,
+            gas: Gas::Natural,
+            generated: false,
+        }
+    }
+
     pub(crate) fn run(self) -> Result<Trace> {
         self.run_with(None)
     }
@@ -95,7 +111,7 @@ impl Setup<'_> {
         };
         let mut run = exec::run(self.world, self.env, self.tx, Some(&mut tracer), self.payment)?;
         // No recording can hold what only ample gas reaches, so that too is empty for both codes.
-        if self.generated || matches!(self.gas, Gas::Ample) {
+        if matches!(self.gas, Gas::Ample) {
             run.unknown.clear();
         }
         let Tracer { frames, preimages, reads, .. } = tracer;
@@ -173,7 +189,7 @@ impl Observer for Tracer<'_> {
             steps.called(&call);
         }
         let replaced =
-            self.setup.target.runs_in(&call, caller.map(|frame| &frame.call), self.setup.world);
+            self.setup.replaced.runs_in(&call, caller.map(|frame| &frame.call), self.setup.world);
         let scope = parent.and_then(|parent| parent.scope);
         let twin = match (&mut self.twins, parent) {
             (None, _) => None,
@@ -184,10 +200,7 @@ impl Observer for Tracer<'_> {
         };
         let outgoing = parent.is_some_and(|parent| parent.inside);
         let library = outgoing && self.twins.is_some() && twin.is_none() && call.delegates();
-        if call.allowance == Allowance::Rest && parent.is_some_and(|parent| parent.read_gas) {
-            // The margin that it keeps back may itself come from the gas left.
-            call.allowance = Allowance::Amount(call.gas);
-        }
+        call.allowance = call.allowance_after(parent.is_some_and(|parent| parent.read_gas));
 
         let pinned = self.pinned_to(twin);
         let base = pinned.map_or(call.gas, |twin| twin.gas_given);

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use alloy_primitives::{Address, U256, keccak256};
+use itertools::Itertools;
+use revm::precompile::Precompiles;
 use serde::Deserialize;
 use toml::{Table, Value};
 
-use super::Stage;
+use super::{Basis, Stage};
 use crate::abi::Abi;
 use crate::code::Program;
 use crate::error::ensure;
@@ -34,13 +36,20 @@ pub(super) fn stages(
             account.address.is_none_or(|given| given == address),
             "accounts.{name}: its address can only be {address:#x}"
         );
+        ensure!(
+            !Precompiles::latest().contains(&address),
+            "accounts.{name}: {address:#x} is a precompile, so an account there would never run"
+        );
+    }
+    if let Some((name, _)) = names.iter().duplicates_by(|(_, address)| **address).next() {
+        return Err(format!("accounts.{name}: another account has the same address"));
     }
     for (name, account) in &spec.accounts {
         let within = |cause| format!("accounts.{name}: {cause}");
         install(spec, account, names[name], &names, &mut stage, catalog).map_err(within)?;
     }
     stage.names = names.iter().map(|(name, address)| (*address, name.clone())).collect();
-    stage.name = "the manifest's world".into();
+    (stage.name, stage.basis) = ("the manifest's world".into(), Basis::Described);
     set_up(&mut stage, &spec.setup, &names).map_err(|cause| format!("setup{cause}"))?;
 
     let variants = spec.variants.iter().map(|(name, calls)| {
@@ -128,7 +137,7 @@ fn set_up(stage: &mut Stage, calls: &[Table], names: &Names) -> Result<(), Strin
         ensure!(
             run.outcome.success == Some(true),
             "[{index}]: it fails with {}",
-            Abi::default().revert(&run.output)
+            run.failure(&Abi::default())
         );
         stage.world.apply(&run.outcome);
     }

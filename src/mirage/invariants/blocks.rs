@@ -10,7 +10,6 @@ use itertools::Itertools;
 use crate::backfill::Backfill;
 use crate::chain::chain;
 use crate::error::{Error, Result, ensure};
-use crate::exam::Verdict;
 use crate::exec::Message;
 use crate::mirage::{Followed, Follower, Mode, Real, Recordings, Settings};
 use crate::outcome::Outcome;
@@ -61,7 +60,9 @@ pub(super) fn parallel_equals_sequential(stored: &Arc<Stored>) -> Result<usize, 
 }
 
 /// Whether a fork in `exact` mode and one in `all` have the same receipts and the same state.
-pub(super) fn agree([(exact, ran), (all, reference)]: [(&Follower, &Followed); 2]) -> Verdict {
+pub(super) fn agree(
+    [(exact, ran), (all, reference)]: [(&Follower, &Followed); 2],
+) -> Result<(), String> {
     fn receipt(real: &Real) -> Option<impl PartialEq + '_> {
         // Receipts from before Byzantium have no status.
         let success = |outcome: &Outcome| real.tx.outcome.success.and(outcome.success);
@@ -105,7 +106,11 @@ pub(super) fn agree([(exact, ran), (all, reference)]: [(&Follower, &Followed); 2
 }
 
 /// There are more threads than most machines have cores, so that runs are interrupted anywhere.
-pub(super) fn run_both_ways(world: &World, env: &EvmEnv, transactions: &[Message]) -> Verdict {
+pub(super) fn run_both_ways(
+    world: &World,
+    env: &EvmEnv,
+    transactions: &[Message],
+) -> Result<(), String> {
     let [sequential, parallel] = [1, 4].map(|threads| {
         let runs = execute_block(&mut world.clone(), env, transactions, threads).into_iter();
         runs.map(|run| run.map_err(|error| error.to_string())).collect_vec()

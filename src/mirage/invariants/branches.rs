@@ -9,7 +9,6 @@ use proptest::test_runner::TestCaseResult;
 
 use super::for_all;
 use super::model::{Model, any_key, keys};
-use crate::exam::Verdict;
 use crate::mirage::dirty::Place;
 use crate::mirage::{CowState, Follower, Settings};
 use crate::world::{State, World};
@@ -18,7 +17,7 @@ use crate::world::{State, World};
 #[derive(Clone)]
 struct Twin(CowState, World, BTreeSet<Place>);
 
-pub(super) fn are_isolated() -> Verdict {
+pub(super) fn are_isolated() -> Result<(), String> {
     after_any_writes(|_, _, twins| {
         let same = |branch: &mut CowState, copy: &World| {
             keys().into_iter().all(|key| branch.value(key).is_ok_and(|word| word == copy.word(key)))
@@ -37,7 +36,7 @@ pub(super) fn are_isolated() -> Verdict {
     })
 }
 
-pub(super) fn baseline_never_changes() -> Verdict {
+pub(super) fn baseline_never_changes() -> Result<(), String> {
     after_any_writes(|fork, world, _| {
         for key in keys() {
             prop_assert_eq!(Some(fork.word(key)?), world.word(key));
@@ -47,7 +46,7 @@ pub(super) fn baseline_never_changes() -> Verdict {
     })
 }
 
-pub(super) fn overlay_grows_only_with_its_writes() -> Verdict {
+pub(super) fn overlay_grows_only_with_its_writes() -> Result<(), String> {
     after_any_writes(|_, _, twins| {
         for Twin(branch, _, written) in twins {
             keys().into_iter().try_for_each(|key| branch.value(key).map(drop))?;
@@ -58,7 +57,9 @@ pub(super) fn overlay_grows_only_with_its_writes() -> Verdict {
 }
 
 /// Each step picks a branch, may branch it again or revert it to another, and writes to it.
-fn after_any_writes(check: impl Fn(&Follower, &World, &[Twin]) -> TestCaseResult) -> Verdict {
+fn after_any_writes(
+    check: impl Fn(&Follower, &World, &[Twin]) -> TestCaseResult,
+) -> Result<(), String> {
     let step =
         (0..8_usize, any::<bool>(), prop::option::weighted(0.2, 0..8_usize), any_key(), 0..3_u64);
     for_all(prop::collection::vec(step, 0..24), |steps| {

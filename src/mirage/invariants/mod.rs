@@ -12,10 +12,9 @@ use std::sync::Arc;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestRunner};
 
-use crate::exam::Verdict;
 use crate::recording::{Library, Stored};
 
-type Generated = fn() -> Verdict;
+type Generated = fn() -> Result<(), String>;
 type Recorded = fn(&Arc<Stored>) -> Result<usize, String>;
 
 const GENERATED: [(&str, Generated); 11] = [
@@ -80,7 +79,10 @@ impl fmt::Display for Invariant {
 }
 
 /// A failure shows the smallest input that it could be shrunk to.
-fn for_all<S: Strategy>(inputs: S, holds: impl Fn(S::Value) -> TestCaseResult) -> Verdict {
+fn for_all<S: Strategy>(
+    inputs: S,
+    holds: impl Fn(S::Value) -> TestCaseResult,
+) -> Result<(), String> {
     let config = Config {
         cases: 64,
         rng_seed: RngSeed::Fixed(1),

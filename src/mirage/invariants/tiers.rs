@@ -7,13 +7,12 @@ use proptest::prelude::*;
 
 use super::for_all;
 use super::model::{Model, any_key, any_moves, keys};
-use crate::exam::Verdict;
 use crate::mirage::dirty::Place;
 use crate::mirage::{HybridDB, Mode, Settings, Upstream};
 use crate::world::State;
 
 /// Each read is a local value if there is one, and asks upstream only the first time.
-pub(super) fn local_beats_cache_beats_upstream() -> Verdict {
+pub(super) fn local_beats_cache_beats_upstream() -> Result<(), String> {
     let steps = prop::collection::vec((any_key(), prop::option::of(0..3_u64)), 1..40);
     for_all((any_moves(), steps), |(moves, steps)| {
         let model = Model::new();
@@ -35,7 +34,7 @@ pub(super) fn local_beats_cache_beats_upstream() -> Verdict {
 }
 
 /// Diffs keep what has been read current. A cache that is too small costs only requests.
-pub(super) fn warm_read_makes_no_request() -> Verdict {
+pub(super) fn warm_read_makes_no_request() -> Result<(), String> {
     for_all((prop::collection::vec(any_moves(), 1..5), any::<bool>()), |(blocks, tiny)| {
         let (model, roomy) = (Model::new(), Settings::default());
         let mut fork =
@@ -56,7 +55,7 @@ pub(super) fn warm_read_makes_no_request() -> Verdict {
 }
 
 /// Without diffs, a value is asked for again once it has outlasted its lifetime, and not before.
-pub(super) fn expiry_refetches() -> Verdict {
+pub(super) fn expiry_refetches() -> Result<(), String> {
     let blocks = prop::collection::vec(any_moves(), 1..8);
     for_all((blocks, any_key(), 0..3_u64), |(blocks, key, cache_lifetime)| {
         let model = Model::new();
@@ -77,7 +76,7 @@ pub(super) fn expiry_refetches() -> Verdict {
 }
 
 /// A state stays at its block while upstream moves on, and a fork that shares its cache does too.
-pub(super) fn historical_reads_are_pinned() -> Verdict {
+pub(super) fn historical_reads_are_pinned() -> Result<(), String> {
     let blocks = prop::collection::vec((any_moves(), any_key(), any_key()), 1..8);
     for_all((any_moves(), blocks), |(first, blocks)| {
         let (model, settings) = (Model::new(), Settings::default());

@@ -8,14 +8,13 @@ use super::model::{
 };
 use super::{blocks, for_all};
 use crate::error::Result;
-use crate::exam::Verdict;
 use crate::exec::execute;
 use crate::mirage::{Class, DiffClassifier, Follower, Mode, Settings, Tx};
 use crate::rules::Rules;
 use crate::world::{Field, World};
 
 /// Pools, tokens and singletons are told apart, in whatever order a transaction read and wrote.
-pub(super) fn classification_is_deterministic() -> Verdict {
+pub(super) fn classification_is_deterministic() -> Result<(), String> {
     for_all((any_moves(), any::<u64>()), |(moves, seed)| {
         for (mut tx, one) in Model::new().mine(&moves)?.transactions.into_iter().zip(moves) {
             let classes = DiffClassifier::classify(&tx.pre, &tx.outcome);
@@ -38,7 +37,7 @@ pub(super) fn classification_is_deterministic() -> Verdict {
 }
 
 /// After a local swap, a real one that is sent to an aggregator moves the pool from where it is.
-pub(super) fn aggregated_swap_is_applied() -> Verdict {
+pub(super) fn aggregated_swap_is_applied() -> Result<(), String> {
     let mode = prop::sample::select(&[Mode::Exact, Mode::All, Mode::Watched][..]);
     for_all((mode, 0..2_usize, prop::collection::vec(1..500_u16, 2..6)), |(mode, pool, amounts)| {
         let swap = |amount, aggregated| Move {
@@ -63,7 +62,7 @@ pub(super) fn aggregated_swap_is_applied() -> Verdict {
 }
 
 /// Across reorganisations, both equal a plain run of the blocks that the fork ends up with.
-pub(super) fn exact_equals_all() -> Verdict {
+pub(super) fn exact_equals_all() -> Result<(), String> {
     let change = prop::option::of((any_key(), 0..3_u64));
     let round = (change, any_moves(), 0..3_usize, prop::collection::vec(any_moves(), 3..5));
     for_all(prop::collection::vec(round, 1..4), |rounds| {
@@ -109,7 +108,7 @@ pub(super) fn exact_equals_all() -> Verdict {
 }
 
 /// Few senders, two pools and a coinbase that trades and is looked at make most pairs conflict.
-pub(super) fn parallel_equals_sequential() -> Verdict {
+pub(super) fn parallel_equals_sequential() -> Result<(), String> {
     for_all((prop::collection::vec(any_moves(), 4), 0..4_u8), |(moves, broke)| {
         let model = Model::new();
         let (mut world, block) = (model.world(), model.mine(&moves.concat())?);

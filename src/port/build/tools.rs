@@ -6,16 +6,34 @@ use std::process::Command;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
-use walkdir::WalkDir;
 
 use super::{Build, Tool};
-use crate::code::Program;
 use crate::error::ensure;
 use crate::files;
 use crate::port::artifact::{Artifact, MAX_BYTES};
-use crate::world::bytecode;
 
-type Built = Result<(Value, Vec<PathBuf>), String>;
+pub(super) type Built = Result<(Value, Vec<PathBuf>), Failed>;
+
+/// Why a build gave no artifact.
+#[derive(Debug)]
+pub(super) struct Failed {
+    pub(super) cause: String,
+    /// Whether the compiler has found fault with the source. Any other failure may pass, as when
+    /// the compiler was killed.
+    pub(super) is_diagnosed: bool,
+}
+
+impl From<String> for Failed {
+    fn from(cause: String) -> Self {
+        Self { cause, is_diagnosed: false }
+    }
+}
+
+impl From<&str> for Failed {
+    fn from(cause: &str) -> Self {
+        cause.to_owned().into()
+    }
+}
 
 impl Build {
     pub(super) fn run(&self) -> Built {
@@ -34,6 +52,11 @@ impl Build {
             Tool::Fe => self.fe(),
             Tool::Command => self.any_command(),
         }
+    }
+
+    /// Whether its tool is known to say when the source is at fault.
+    pub(super) fn diagnoses(&self) -> bool {
+        matches!(self.tool, Tool::Solc | Tool::Vyper | Tool::Forge)
     }
 
     /// Enough to notice that another compiler has been installed.
@@ -78,10 +101,15 @@ impl Build {
         let output: Value =
             serde_json::from_str(&printed[printed.find('{').unwrap_or(0)..]).map_err(text)?;
 
-        let reports = output["errors"].as_array().into_iter().flatten();
-        let errors = reports.filter(|report| report["severity"] == "error");
+        let mut reports = output["errors"].as_array().into_iter().flatten();
+        let errors = reports.clone().filter(|report| report["severity"] == "error");
         let errors = errors.filter_map(|error| error["formattedMessage"].as_str()).join("");
-        ensure!(errors.is_empty(), "solc reports:\n{}", errors.trim_end());
+        if !errors.is_empty() {
+            let cause = format!("solc reports:\n{}", errors.trim_end());
+            // solc words its own crashes, such as running out of memory, as errors too.
+            let is_diagnosed = !reports.any(|report| report["type"] == "Exception");
+            return Err(Failed { cause, is_diagnosed });
+        }
         let compiled = &output["contracts"][&name][&contract];
         ensure!(compiled.is_object(), "{name} has no contract `{contract}`");
         let files = output["contracts"].as_object().into_iter().flatten();
@@ -98,79 +126,6 @@ impl Build {
             "sources": output["sources"],
         });
         Ok((artifact, keys(&output["sources"]).collect()))
-    }
-
-    fn vyper(&self) -> Built {
-        let source = Path::new(".").join(self.source()?);
-        let compile = |formats| run(self.command()?.args(["-f", formats]).arg(&source));
-        let printed = compile("abi,bytecode,bytecode_runtime,layout,source_map_runtime")?;
-        let Some((abi, creation, runtime, layout, map)) = printed.lines().collect_tuple() else {
-            return Err(format!("vyper printed something unexpected:\n{printed}"));
-        };
-        let parse = |line| serde_json::from_str::<Value>(line).map_err(text);
-        // Vyper's map has solc's format, but an entry for every byte.
-        let map = parse(map)?;
-        let by_byte =
-            map["pc_pos_map_compressed"].as_str().unwrap_or_default().split(';').collect_vec();
-        let program = Program::new(&bytecode(runtime.parse().map_err(text)?));
-        let by_instruction =
-            program.instructions.iter().filter_map(|at| by_byte.get(at.pc)).join(";");
-        let bundle = compile("solc_json")?;
-        let bundle = parse(&bundle)?;
-        let artifact = json!({
-            "abi": parse(abi)?,
-            "bytecode": creation,
-            "deployedBytecode": {
-                "object": runtime,
-                "sourceMap": by_instruction,
-                "immutableReferences": parse(layout)?["code_layout"],
-            },
-            "compiler": format!("vyper {}", bundle["compiler_version"].as_str().unwrap_or_default()),
-            "sources": { self.source()?.to_string_lossy(): { "id": 0 } },
-        });
-        let imported = keys(&bundle["sources"]).filter(|input| self.base.join(input).is_file());
-        Ok((artifact, imported.chain([self.source()?.into()]).collect()))
-    }
-
-    fn forge(&self) -> Built {
-        let project = self.source.clone().unwrap_or_default();
-        let root = self.base.join(".").join(&project);
-        let named =
-            self.contract.as_deref().ok_or("it needs the `contract` to take from the project")?;
-        let (file, contract) =
-            named.rsplit_once(':').map_or((None, named), |(file, name)| (Some(file), name));
-        let forge = |verb: &[&str]| run(self.command()?.current_dir(&root).args(verb));
-        forge(&["build"])?;
-        let config: Value = serde_json::from_str(&forge(&["config", "--json"])?).map_err(text)?;
-        let out = root.join(config["out"].as_str().unwrap_or("out"));
-
-        let mut found = Vec::new();
-        for entry in WalkDir::new(&out).sort_by_file_name().into_iter().flatten() {
-            if entry.file_name().to_str() == Some(&format!("{contract}.json")) {
-                let json: Value =
-                    serde_json::from_slice(&files::read(entry.path(), MAX_BYTES).map_err(text)?)
-                        .map_err(text)?;
-                let source = keys(&json["metadata"]["settings"]["compilationTarget"])
-                    .next()
-                    .unwrap_or_default();
-                // forge leaves the artifacts of deleted sources behind.
-                if root.join(&source).is_file() && file.is_none_or(|file| source == Path::new(file))
-                {
-                    found.push((source, entry.into_path(), json));
-                }
-            }
-        }
-        let sources =
-            found.iter().map(|(source, ..)| format!("{}:{contract}", source.display())).join(", ");
-        ensure!(
-            found.len() <= 1,
-            "several contracts are named {contract}; choose one of {sources}"
-        );
-        let (_, path, json) =
-            found.pop().ok_or_else(|| format!("forge built no contract `{named}`"))?;
-        let inputs =
-            keys(&json["metadata"]["sources"]).map(|source| project.join(source)).collect();
-        Ok((self.restate(&path, Some(&root))?, inputs))
     }
 
     fn fe(&self) -> Built {
@@ -202,7 +157,7 @@ impl Build {
     }
 
     /// A tool's own file as an artifact that stands alone.
-    fn restate(&self, path: &Path, root: Option<&Path>) -> Result<Value, String> {
+    pub(super) fn restate(&self, path: &Path, root: Option<&Path>) -> Result<Value, String> {
         let artifact = Artifact::read_within(path, root).map_err(text)?;
         let base = std::path::absolute(self.base.join(".")).map_err(text)?;
         let sources = artifact.sources.iter().filter_map(|(id, source)| {
@@ -220,6 +175,7 @@ impl Build {
                 "sourceMap": artifact.source_map,
                 "immutableReferences": artifact.has_immutables.then(|| json!({ "some": [] })),
             },
+            "needsConstructor": artifact.needs_constructor,
             "compiler": artifact.compiler,
             "sources": Value::Object(sources.collect()),
         }))
@@ -243,13 +199,13 @@ impl Build {
         })
     }
 
-    fn command(&self) -> Result<Command, String> {
+    pub(super) fn command(&self) -> Result<Command, String> {
         let mut command = Command::new(self.program()?);
         command.args(self.command.iter().skip(1)).current_dir(self.base.join("."));
         Ok(command)
     }
 
-    fn source(&self) -> Result<&Path, String> {
+    pub(super) fn source(&self) -> Result<&Path, String> {
         Ok(self.source.as_deref().ok_or("it needs a `source`")?)
     }
 
@@ -260,8 +216,13 @@ impl Build {
     }
 }
 
+/// As [`run`], for a compiler that says these words when the source is at fault.
+pub(super) fn compile(command: &mut Command, diagnosis: &str) -> Result<String, Failed> {
+    run(command).map_err(|cause| Failed { is_diagnosed: cause.contains(diagnosis), cause })
+}
+
 /// Returns what the command printed. No shell is involved.
-fn run(command: &mut Command) -> Result<String, String> {
+pub(super) fn run(command: &mut Command) -> Result<String, String> {
     let program = Path::new(command.get_program()).display().to_string();
     // Not a pipe, since solcjs exits before it has written more than one holds.
     let printed = tempfile::NamedTempFile::new().map_err(text)?;
@@ -278,10 +239,10 @@ fn run(command: &mut Command) -> Result<String, String> {
     Ok(stdout.into_owned())
 }
 
-fn keys(json: &Value) -> impl Iterator<Item = PathBuf> {
+pub(super) fn keys(json: &Value) -> impl Iterator<Item = PathBuf> {
     json.as_object().into_iter().flatten().map(|(key, _)| key.into())
 }
 
-fn text(error: impl ToString) -> String {
+pub(super) fn text(error: impl ToString) -> String {
     error.to_string()
 }

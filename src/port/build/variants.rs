@@ -8,6 +8,7 @@ use alloy_primitives::{B256, keccak256};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::tools::Failed;
 use super::{Build, Stamp};
 use crate::error::{At, Error, Result};
 use crate::files;
@@ -25,8 +26,6 @@ pub(crate) struct Variants<'a> {
 }
 
 impl Build {
-    /// Fails unless the unchanged port builds in a scratch folder, or every variant would seem
-    /// not to.
     pub(crate) fn variants(&self) -> Result<Variants<'_>> {
         let (json, path) = self.built()?;
         let stamp = Stamp::deserialize(&json["builtFrom"]).invalid_at(&path)?;
@@ -34,17 +33,19 @@ impl Build {
             |input: &PathBuf| Ok((input.clone(), files::read(&self.base.join(input), MAX_BYTES)?));
         let inputs = stamp.inputs.keys().map(read).collect::<Result<_>>()?;
         let key = keccak256(format!("{}{:?}", json!(stamp), self.compiler_stamp()));
-        let variants = Variants { build: self, inputs, key };
-        match variants.cached(None)? {
-            Ok(_) => Ok(variants),
-            Err(cause) => Err(Error::Port(format!(
-                "the port does not build from a copy of its inputs: {cause}"
-            ))),
-        }
+        Ok(Variants { build: self, inputs, key })
     }
 }
 
 impl Variants<'_> {
+    /// Fails unless the unchanged port builds in a scratch folder, or every variant would seem
+    /// not to.
+    pub(crate) fn check_unchanged(&self) -> Result<()> {
+        self.cached(None)?.map(drop).map_err(|cause| {
+            Error::Port(format!("the port does not build from a copy of its inputs: {cause}"))
+        })
+    }
+
     /// The inputs that are text.
     pub(crate) fn sources(&self) -> impl Iterator<Item = (&Path, &str)> {
         self.inputs.iter().filter_map(|(path, bytes)| Some((&**path, str::from_utf8(bytes).ok()?)))
@@ -64,14 +65,33 @@ impl Variants<'_> {
         let _lock = files::lock(&path)?;
         let known =
             fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
-        let json = match known {
+        // Under nextest each mutant's process makes the list again, and must find the same.
+        let run = json!(std::env::var("NEXTEST_RUN_ID").ok());
+        let holds = |json: &Value| {
+            json["failed"].is_null()
+                || json["diagnosed"] == true
+                || (run.is_string() && json["run"] == run)
+        };
+        let json = match known.filter(holds) {
             Some(json) => json,
             None => {
-                let json = self.run(change)?.unwrap_or_else(|cause| json!({ "failed": cause }));
-                // A missing compiler is not a fact about the source.
-                if change.is_some() || json["failed"].is_null() {
-                    files::write(&path, json.to_string().as_bytes())?;
-                }
+                let json = match (self.run(change)?, change) {
+                    (Ok(json), _) => json,
+                    (Err(Failed { cause, is_diagnosed: false }), Some((file, _)))
+                        if self.build.diagnoses() =>
+                    {
+                        let file = file.display();
+                        return Err(Error::Port(format!(
+                            "the compiler broke down on a mutant of {file}: {cause}"
+                        )));
+                    }
+                    (Err(failed), Some(_)) => {
+                        json!({ "failed": failed.cause, "diagnosed": failed.is_diagnosed, "run": run })
+                    }
+                    // The unchanged port may lack a file that is no input, and be given it.
+                    (Err(failed), None) => return Ok(Err(failed.cause)),
+                };
+                files::write(&path, json.to_string().as_bytes())?;
                 json
             }
         };
@@ -82,7 +102,7 @@ impl Variants<'_> {
         })
     }
 
-    fn run(&self, change: Option<(&Path, &str)>) -> Result<Result<Value, String>> {
+    fn run(&self, change: Option<(&Path, &str)>) -> Result<Result<Value, Failed>> {
         let scratch = tempfile::tempdir().io_at(&std::env::temp_dir())?;
         // The whole path is mirrored, so that inputs above the manifest's folder stay inside.
         let base = self.build.base.join(".").canonicalize().io_at(&self.build.base)?;
@@ -117,7 +137,8 @@ impl Variants<'_> {
                 return Ok(Err(format!(
                     "{} is an absolute path, which a copy cannot stand in for",
                     name.display()
-                )));
+                )
+                .into()));
             }
             let copy = base_copy.join(&name);
             files::create_parent(&copy)?;

@@ -1,0 +1,63 @@
+//! Roles and flags that a constructor would have set are missing from empty or partly known
+//! storage. Where a function fails on such a slot, a value is made up that lets `alice` through.
+
+use alloy_primitives::U256;
+
+use super::Stage;
+use crate::error::Result;
+use crate::fuzz::actors::ACTORS;
+use crate::fuzz::catalog::Catalog;
+use crate::fuzz::probe::Feedback;
+use crate::fuzz::rig::{Compared, Rig, Worlds};
+use crate::fuzz::{Extension, Step};
+use crate::port::{Port, Sites, Unplaced};
+use crate::world::{Field, Slot, Unknown};
+
+/// Opens the gate of each of the contract's functions that has one.
+pub(super) fn open(stage: &mut Stage, catalog: &Catalog, port: &Port) -> Result<(), Unplaced> {
+    // The migration may itself need a gate opened, so it is left out here.
+    let sites = Sites { accounts: Vec::new(), ..stage.sites.clone() };
+    let (unmigrated, extension) = (Stage { sites, ..stage.clone() }, Extension::default());
+    let mut rig = Rig::new(&unmigrated, catalog, port, &extension)?;
+    let mut worlds = rig.start();
+    for function in &catalog.functions[..catalog.own] {
+        let input = function.plain_input(ACTORS[1].address);
+        let step = Step { from: ACTORS[0].address, to: stage.contract, input, ..Step::default() };
+        if let Some((gate, value)) = gate(&mut rig, &worlds, &step)? {
+            worlds.assume(gate, value);
+            stage.invent(gate, value);
+        }
+    }
+    Ok(())
+}
+
+/// The unknown slot that `step` fails on, and the value with which it succeeds.
+fn gate(rig: &mut Rig<'_>, worlds: &Worlds, step: &Step) -> Result<Option<(Slot, U256)>> {
+    let mut run = |assumed: Option<(Slot, U256)>| {
+        let mut worlds = worlds.clone();
+        assumed.into_iter().for_each(|(slot, value)| worlds.assume(slot, value));
+        rig.compare(&mut worlds, step, &mut Feedback::deaf())
+    };
+    let succeeds = |compared: &Compared| compared.deployed.outcome.success == Some(true);
+    let closed = run(None)?;
+    let slots = closed.deployed.unknown.iter().filter_map(Unknown::slot);
+    let last = slots.rev().find(|(owner, _)| *owner == step.to).filter(|_| !succeeds(&closed));
+    // A slot that one code alone reads would let that code alone through.
+    let Some(slot) = last.filter(|slot| !closed.one_sided().contains(slot)) else {
+        return Ok(None);
+    };
+
+    // A flag stays as it is while the function acts. A balance would be spent.
+    let flagged = run(Some((slot, U256::ONE)))?;
+    let outcome = &flagged.deployed.outcome;
+    if succeeds(&flagged) {
+        let acts = !outcome.writes.is_empty() || !outcome.logs.is_empty();
+        let stays = outcome.written((slot.0, Field::Slot(slot.1))).is_none();
+        return Ok((acts && stays).then_some((slot, U256::ONE)));
+    }
+    // A role lets only the account that it names through.
+    let alice = step.from.into_word().into();
+    let is_role =
+        succeeds(&run(Some((slot, alice)))?) && !succeeds(&run(Some((slot, alice + U256::ONE)))?);
+    Ok(is_role.then_some((slot, alice)))
+}
