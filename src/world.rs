@@ -189,6 +189,17 @@ impl World {
         }
     }
 
+    /// Makes up what it does not know: a slot, an account's balance, or a block's hash.
+    pub(crate) fn assume(&mut self, unknown: Unknown, value: U256) {
+        match unknown {
+            _ if self.knows(unknown) => {}
+            Unknown::Slot(address, slot) => self.set((address, Field::Slot(slot)), value),
+            Unknown::Account(address) => self.set((address, Field::Balance), value),
+            Unknown::BlockHash(number) => _ = self.block_hashes.insert(number, value.into()),
+            Unknown::Code(_) => {}
+        }
+    }
+
     /// Takes from `other` whatever it does not know yet.
     pub fn fill(&mut self, other: &Self) {
         fn fill<K: Copy + Eq + Hash, V: Clone, S: BuildHasher>(

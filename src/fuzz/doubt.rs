@@ -1,13 +1,13 @@
-//! Whether two codes agree only because slots that nobody knows were taken for zero. That is settled
-//! by experiment: such slots are given other values, the same for both codes.
+//! Whether two codes agree only because state that nobody knows was taken for zero. That is settled
+//! by experiment: it is given other values, the same for both codes.
 //!
-//! Two kinds of slot are in doubt. One is read by one code alone, as when a variable has moved. The
-//! other belongs to a variable that no call ever writes, so no session can show its real value.
+//! Two kinds of state are in doubt. One is read by one code alone, as when a variable has moved. The
+//! other is a variable that no call ever writes, so that no session can show its real value.
 
 use std::collections::BTreeSet;
 
 use alloy_primitives::map::HashMap;
-use alloy_primitives::{U256, hex, uint};
+use alloy_primitives::{Address, U256, hex, uint};
 use itertools::Itertools;
 
 use super::Step;
@@ -20,7 +20,7 @@ use crate::outcome::Sides;
 use crate::port::{Layout, mappings_of};
 use crate::shadow::{End, Fault, Trace};
 use crate::verdict::Verdict;
-use crate::world::{Field, Slot, Unknown};
+use crate::world::Unknown;
 
 /// Bounds the time spent on one search's experiments.
 const MAX_GAS: u64 = 2_000_000_000;
@@ -52,27 +52,24 @@ pub(super) struct Agreed<'a> {
 #[derive(Default)]
 pub(super) struct Doubts {
     /// The variables that some call has written. A mapping is one variable.
-    written: BTreeSet<Slot>,
+    written: BTreeSet<Unknown>,
     /// How many calls have been tried, by function, variable and success.
-    tried: HashMap<(Option<usize>, Slot, bool), u8>,
+    tried: HashMap<(Option<usize>, Unknown, bool), u8>,
     gas: u64,
     feedback: Option<Feedback>,
 }
 
-/// Slots with made-up values.
-type Assumed = Vec<(Slot, U256)>;
+/// Unknown state with made-up values.
+type Assumed = Vec<(Unknown, U256)>;
 
 impl Doubts {
     /// Notes the variables that these runs write.
     pub(super) fn note_writes(&mut self, runs: &Sides<Trace>) {
-        for &((address, field), _) in &runs.expected.run.outcome.writes {
-            if let Field::Slot(slot) = field {
-                self.written.insert(variable((address, slot), runs));
-            }
-        }
+        let writes = runs.expected.run.outcome.writes.iter();
+        self.written.extend(writes.map(|(key, _)| variable(Unknown::of(*key), runs)));
     }
 
-    /// Tries the slots that one code alone reads in `call`. With `unwritten`, all writes have been
+    /// Tries the state that one code alone reads in `call`. With `unwritten`, all writes have been
     /// noted, and the contract's variables that were never written are tried too.
     pub(super) fn probe(
         &mut self,
@@ -82,22 +79,21 @@ impl Doubts {
     ) -> Result<Option<Box<Counterexample>>> {
         let plain = self.run(rig, call, &[])?;
         let (one_sided, contract) = (plain.one_sided(), rig.stage.contract);
-        let shared =
-            plain.unknown().filter_map(|it| it.slot()).filter(|it| !one_sided.contains(it));
+        let shared = plain.unknown().filter(|it| it.slot().is_some() && !one_sided.contains(it));
         let shared = shared.take(4 * MAX_SLOTS).collect_vec();
-        let has_own = unwritten && shared.iter().any(|(owner, _)| *owner == contract);
+        let is_own = |it: &Unknown| unwritten && it.slot().is_some_and(|(at, _)| at == contract);
+        let has_own = shared.iter().any(is_own);
         if !plain.ran || self.gas > MAX_GAS || (one_sided.is_empty() && !has_own) {
             return Ok(None);
         }
 
         let (_, runs) = rig.trace(&mut call.worlds.clone(), call.step)?;
         let succeeded = plain.deployed.outcome.success == Some(true);
-        let is_unwritten = |slot: &&Slot| {
-            has_own && slot.0 == contract && !self.written.contains(&variable(**slot, &runs))
-        };
+        let is_unwritten =
+            |it: &&Unknown| is_own(it) && !self.written.contains(&variable(**it, &runs));
         let constants = shared.iter().filter(is_unwritten).copied().collect_vec();
         let [one_sided, constants] = [one_sided, constants].map(|slots| {
-            let mut is_fresh = |slot: &Slot| {
+            let mut is_fresh = |slot: &Unknown| {
                 let key = (plain.function, variable(*slot, &runs), succeeded);
                 let tried = self.tried.entry(key).or_default();
                 *tried = tried.saturating_add(1);
@@ -129,8 +125,8 @@ impl Doubts {
         rig: &Rig<'_>,
         step: &Step,
     ) -> Result<Option<Box<Counterexample>>> {
-        let slots = rig.placement.unknown.iter().filter_map(Unknown::slot).unique();
-        let slots = slots.filter(|slot| !rig.stage.zeros.contains(slot)).take(4 * MAX_SLOTS);
+        let slots = rig.placement.unknown.iter().copied().filter(|it| it.slot().is_some()).unique();
+        let slots = slots.filter(|slot| !rig.stage.is_zero(slot)).take(4 * MAX_SLOTS);
         for assumed in slots.cartesian_product(VALUES) {
             if let Some(doubt) = confirm(rig, vec![step.clone()], &[assumed])? {
                 return Ok(Some(doubt));
@@ -144,7 +140,7 @@ impl Doubts {
         &mut self,
         rig: &mut Rig<'_>,
         call: &Agreed<'_>,
-        slots: &[Slot],
+        slots: &[Unknown],
         around: Assumed,
         are_shared: bool,
     ) -> Result<Option<Box<Counterexample>>> {
@@ -186,7 +182,7 @@ impl Doubts {
         &mut self,
         rig: &mut Rig<'_>,
         call: &Agreed<'_>,
-        assumed: &[(Slot, U256)],
+        assumed: &[(Unknown, U256)],
     ) -> Result<Vec<U256>> {
         let feedback = self.feedback.get_or_insert_with(Feedback::new);
         feedback.comparisons = Some(Vec::new());
@@ -207,7 +203,7 @@ impl Doubts {
         &mut self,
         rig: &mut Rig<'_>,
         call: &Agreed<'_>,
-        assumed: &[(Slot, U256)],
+        assumed: &[(Unknown, U256)],
     ) -> Result<Compared> {
         let compared =
             rig.compare(&mut call.assuming(assumed), call.step, &mut Feedback::deaf())?;
@@ -217,7 +213,7 @@ impl Doubts {
 }
 
 impl Agreed<'_> {
-    fn assuming(&self, assumed: &[(Slot, U256)]) -> Worlds {
+    fn assuming(&self, assumed: &[(Unknown, U256)]) -> Worlds {
         let mut worlds = self.worlds.clone();
         assumed.iter().for_each(|&(slot, value)| worlds.assume(slot, value));
         worlds
@@ -229,10 +225,10 @@ impl Agreed<'_> {
 fn confirm(
     rig: &Rig<'_>,
     steps: Vec<Step>,
-    assumed: &[(Slot, U256)],
+    assumed: &[(Unknown, U256)],
 ) -> Result<Option<Box<Counterexample>>> {
     let mut stage = rig.stage.clone();
-    let unknown = assumed.iter().filter(|(slot, _)| !rig.stage.world.slots.contains_key(slot));
+    let unknown = assumed.iter().filter(|(slot, _)| !rig.stage.world.knows(*slot));
     unknown.for_each(|&(slot, value)| stage.invent(slot, value));
     let extension = Default::default();
     let Ok(mut rig) = Rig::new(&stage, rig.catalog, rig.port, &extension) else { return Ok(None) };
@@ -257,20 +253,28 @@ fn is_telling(cause: &Cause) -> bool {
 }
 
 /// Whether neither a node nor the manifest vouches that a slot, and all like it, are zero.
-fn is_in_doubt(slot: Slot, rig: &Rig<'_>, runs: &Sides<Trace>) -> bool {
-    let is_new = rig.placement.holds(slot.0)
-        && rig.port.accepts.iter().any(|it| it.is_new && it.covers_slot(slot.1, preimage(runs)));
-    let is_known = rig.stage.zeros.contains(&slot)
-        && (rig.stage.basis == Basis::Spare || variable(slot, runs) == slot);
+fn is_in_doubt(unknown: Unknown, rig: &Rig<'_>, runs: &Sides<Trace>) -> bool {
+    let Unknown::Slot(address, slot) = unknown else { return true };
+    let is_new = rig.placement.holds(address)
+        && rig.port.accepts.iter().any(|it| it.is_new && it.covers_slot(slot, preimage(runs)));
+    let is_known = rig.stage.is_zero(&unknown)
+        && (rig.stage.basis == Basis::Spare || variable(unknown, runs) == unknown);
     !is_new && !is_known
 }
 
-/// The slot of the outermost mapping that `slot` is an entry of, or else that slot itself.
-fn variable((address, slot): Slot, runs: &Sides<Trace>) -> Slot {
-    let outermost = |layout| mappings_of(slot, Some(layout), preimage(runs)).last();
-    // A key is hardly ever as small as the position of a variable.
-    let bases = [Layout::Solidity, Layout::Vyper].into_iter().filter_map(outermost);
-    (address, bases.min_by_key(|base| base.bit_len() > 16).unwrap_or(slot))
+/// What stands for all state of its kind: for the entry of a mapping, the outermost mapping's slot.
+fn variable(unknown: Unknown, runs: &Sides<Trace>) -> Unknown {
+    match unknown {
+        Unknown::Slot(address, slot) => {
+            let outermost = |layout| mappings_of(slot, Some(layout), preimage(runs)).last();
+            let bases = [Layout::Solidity, Layout::Vyper].into_iter().filter_map(outermost);
+            // A key is hardly ever as small as the position of a variable.
+            Unknown::Slot(address, bases.min_by_key(|base| base.bit_len() > 16).unwrap_or(slot))
+        }
+        Unknown::Account(_) => Unknown::Account(Address::ZERO),
+        Unknown::BlockHash(_) => Unknown::BlockHash(0),
+        Unknown::Code(_) => unknown,
+    }
 }
 
 fn preimage(runs: &Sides<Trace>) -> impl Fn(U256) -> Option<[U256; 2]> {

@@ -16,12 +16,12 @@ use crate::entry_point::EntryPoint;
 use crate::error::{Error, Result};
 use crate::shadow::Judged;
 use crate::verdict::Verdict;
-use crate::world::{Slot, Unknown, World};
+use crate::world::{Unknown, World};
 
 /// Calls of which the last one fails.
 #[derive(Debug)]
 pub struct Counterexample {
-    /// `Incomplete` if they fail only with values that were tried for slots that nobody knows.
+    /// `Incomplete` if they fail only with values that were tried for state that nobody knows.
     pub verdict: Verdict,
     /// The name of the world that they start in.
     pub world: String,
@@ -43,8 +43,8 @@ pub struct Counterexample {
     pub cause: Cause,
     /// State that they read as empty because nobody knows it.
     pub guessed: Vec<Unknown>,
-    /// Slots that they read, and whose values were made up.
-    pub invented: BTreeMap<Slot, U256>,
+    /// State that they read, with the value that was made up for it: of an account, its balance.
+    pub invented: BTreeMap<Unknown, U256>,
     /// The entry points for whose sake a spare world was tried.
     pub sought: Vec<EntryPoint>,
     /// Why a node did not supply that state, if one was named.
@@ -78,22 +78,12 @@ impl Counterexample {
             Cause::Invariant(_) => None,
         };
         let (stage, (read, unknown)) = (rig.stage, reads(rig, &steps)?);
-        let is_guess = |unknown: &Unknown| match *unknown {
-            Unknown::Slot(address, slot) => !stage.zeros.contains(&(address, slot)),
-            // A precompile, or the block's coinbase, needs no account.
-            Unknown::Account(address) => address[..18] != [0; 18],
-            _ => true,
-        };
-        let is_read = |slot: &Slot| {
-            read.slots.contains_key(slot)
-                || rig
-                    .placement
-                    .writes
-                    .iter()
-                    .any(|(key, _)| Unknown::of(*key).slot() == Some(*slot))
-        };
+        // A precompile, or the block's coinbase, needs no account.
+        let is_needless = |it: &Unknown| matches!(it, Unknown::Account(at) if at[..18] == [0; 18]);
+        let is_guess = |unknown: &Unknown| !stage.is_zero(unknown) && !is_needless(unknown);
+        let migrated = rig.placement.writes.iter().map(|(key, _)| Unknown::of(*key));
         let mut invented = stage.invented.clone();
-        invented.retain(|slot, _| is_read(slot));
+        invented.retain(|unknown, _| read.knows(*unknown) || migrated.clone().contains(unknown));
         Ok(Some(Box::new(Self {
             verdict: Verdict::Differs,
             world: stage.name.clone(),
@@ -119,8 +109,7 @@ impl Counterexample {
 
     /// The state that it rests on and that a node could supply.
     pub(super) fn lacks(&self) -> impl Iterator<Item = Unknown> {
-        let invented = self.invented.keys().map(|&(address, slot)| Unknown::Slot(address, slot));
-        invented.chain(self.guessed.iter().copied())
+        self.invented.keys().chain(&self.guessed).copied()
     }
 }
 

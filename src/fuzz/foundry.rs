@@ -72,7 +72,11 @@ pub(super) fn test(rig: &Rig<'_>, steps: &[Step], judged: &Judged, before: &Worl
             "(ok, output) = {}.call{{value: {}, gas: {}}}({});",
             account(step.to),
             step.value,
-            rig.transaction(before, step).gas_limit,
+            match judged.runs.expected.frames.first() {
+                Some(judged) if at + 1 == steps.len() =>
+                    judged.call.gas.saturating_sub(stipend(&judged.call)),
+                _ => rig.transaction(before, step).gas_limit,
+            },
             bytes(&step.input)
         ));
     }
@@ -95,10 +99,7 @@ fn checks(judged: &Judged, before: &World) -> (Vec<String>, Vec<String>) {
     let runs = judged.decisive();
     let (deployed, port) = (&runs.expected, &runs.actual);
     let expect = |call: &Call, gas: Option<u64>, times: usize| {
-        // Foundry adds the stipend itself.
-        let gas = gas.map(|gas| {
-            format!("{}, ", gas.saturating_sub(if call.value.is_zero() { 0 } else { 2300 }))
-        });
+        let gas = gas.map(|gas| format!("{}, ", gas.saturating_sub(stipend(call))));
         format!(
             "vm.expectCall({}, {}, {}{}, {times});",
             account(call.to),
@@ -175,6 +176,11 @@ fn checks(judged: &Judged, before: &World) -> (Vec<String>, Vec<String>) {
         });
     }
     (expectations, checks)
+}
+
+/// What Foundry adds to the gas that a test names.
+fn stipend(call: &Call) -> u64 {
+    if call.value.is_zero() { 0 } else { 2300 }
 }
 
 /// As the template's `logsHash` works it out.

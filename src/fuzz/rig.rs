@@ -23,7 +23,7 @@ use crate::port::{Placement, Port, Unplaced, free_call};
 use crate::reads::noting;
 use crate::shadow::tracer::{AMPLE_GAS, Gas, Setup};
 use crate::shadow::{Covering, End, Fault, Judge, Judged, Pass, Trace, effects_agree};
-use crate::world::{Field, Slot, Transient, Unknown, World};
+use crate::world::{Field, Transient, Unknown, World};
 
 const SECONDS_PER_BLOCK: u64 = 12;
 
@@ -85,10 +85,10 @@ impl Worlds {
         self.port.as_ref().unwrap_or(&self.deployed)
     }
 
-    /// Gives a slot a value, on each side that does not know it.
-    pub(super) fn assume(&mut self, slot: Slot, value: U256) {
+    /// Makes up a value, on each side that does not know it.
+    pub(super) fn assume(&mut self, unknown: Unknown, value: U256) {
         for world in std::iter::once(&mut self.deployed).chain(&mut self.port) {
-            world.slots.entry(slot).or_insert(value);
+            world.assume(unknown, value);
         }
     }
 
@@ -175,6 +175,14 @@ impl<'a> Rig<'a> {
         {
             self.look_closer(worlds, step, &mut compared)?;
         }
+        if let Some(gas) = customary_gas(step)
+            && compared.failure.is_none()
+            && !compared.excused
+            && compared.deployed.outcome.success == Some(true)
+            && compared.deployed.outcome.gas_used <= gas
+        {
+            compared.failure = self.starves_with(gas, worlds, step)?;
+        }
         if compared.ran && compared.failure.is_none() && compared.form == Form::WellFormed {
             compared.succeeded = Sides::new(seen.succeeded, port_seen.succeeded);
             self.keep_exercised(&mut compared);
@@ -255,12 +263,7 @@ impl<'a> Rig<'a> {
     /// The judge's verdict on `step`, which [`Self::compare`] has prepared `worlds` for. `false` if
     /// it rests on other gas than the call had.
     pub(super) fn judge(&self, worlds: &Worlds, step: &Step) -> Result<(Judged, bool)> {
-        let judge = |tx: &Message, gas| -> Result<Judged> {
-            let setup = Setup { gas, ..self.setup(&worlds.deployed, tx, step) };
-            let (placement, accepts) = (&self.placement, &self.port.accepts);
-            let judge = Judge { setup, port_world: worlds.port(), placement, accepts };
-            judge.judge(setup.run()?, None)
-        };
+        let judge = |tx: &Message, gas| self.judge_with(worlds, tx, step, gas);
         let starves = |judged: &Judged| matches!(judged.verdict, Err(Fault::OutOfGas(_)));
         let mut tx = self.transaction(&worlds.deployed, step);
         let mut judged = judge(&tx, Gas::Natural)?;
@@ -278,6 +281,29 @@ impl<'a> Rig<'a> {
             judged = judge(&tx, Gas::Ample)?;
         }
         Ok((judged, false))
+    }
+
+    fn judge_with(
+        &self,
+        worlds: &Worlds,
+        tx: &Message,
+        step: &Step,
+        gas: Gas<'_>,
+    ) -> Result<Judged> {
+        let setup = Setup { gas, ..self.setup(&worlds.deployed, tx, step) };
+        let (placement, accepts) = (&self.placement, &self.port.accepts);
+        let judge = Judge { setup, port_world: worlds.port(), placement, accepts };
+        judge.judge(setup.run()?, None)
+    }
+
+    /// The failure of a call that succeeds on this much gas with the deployed code alone.
+    fn starves_with(&self, gas: u64, worlds: &Worlds, step: &Step) -> Result<Option<Cause>> {
+        let mut tx = self.transaction(&worlds.deployed, step);
+        tx.tx.gas_limit = gas;
+        let judged = self.judge_with(worlds, &tx, step, Gas::Natural)?;
+        let starves = matches!(judged.verdict, Err(Fault::OutOfGas(_)))
+            && judged.runs.expected.run.outcome.success == Some(true);
+        Ok(starves.then(|| Cause::Differs(judged.into())))
     }
 
     /// Of a call that the manifest excuses, only its new functions count as exercised.
@@ -363,6 +389,16 @@ impl<'a> Rig<'a> {
     }
 }
 
+/// The fixed gas that callers give a call of this kind: the stipend of Solidity's `transfer`, or
+/// what ERC-165 allows `supportsInterface`.
+fn customary_gas(step: &Step) -> Option<u64> {
+    match step.input[..] {
+        [] => Some(2_300),
+        [0x01, 0xff, 0xc9, 0xa7, ..] if step.input.len() == 36 => Some(30_000),
+        _ => None,
+    }
+}
+
 /// Whether the port has used up the gas of the whole transaction. It is not to blame where a
 /// callee burns most of that with the deployed code too, and leaves an arbitrary rest.
 fn exhausts_transaction(runs: &Sides<Trace>) -> bool {
@@ -380,15 +416,14 @@ impl Compared {
         self.deployed.unknown.iter().chain(port_only).copied()
     }
 
-    /// The unknown slots that only one of the codes read.
-    pub(super) fn one_sided(&self) -> Vec<Slot> {
+    /// The unknown state that only one of the codes read.
+    pub(super) fn one_sided(&self) -> Vec<Unknown> {
         let (deployed, port) = (&self.deployed.unknown, &self.port_unknown);
         if !self.ran || self.excused || deployed == port {
             return Vec::new();
         }
-        let [deployed, port] = [deployed, port]
-            .map(|unknown| unknown.iter().filter_map(Unknown::slot).collect::<BTreeSet<_>>());
-        deployed.symmetric_difference(&port).copied().collect()
+        let [deployed, port] = [deployed, port].map(BTreeSet::from_iter);
+        deployed.symmetric_difference(&port).map(|unknown| **unknown).collect()
     }
 
     /// A rough measure of the time that it took, in gas. What a halt burns takes none.

@@ -62,6 +62,7 @@ impl Start {
         state.accounts.retain(|address, _| read.accounts.contains_key(address));
         state.codes.retain(|hash, _| state.accounts.values().any(|it| it.code_hash == *hash));
         let implementation = stage.sites.implementation;
+        let invented = stage.invented.keys().filter_map(Unknown::slot);
         Self {
             basis: stage.basis,
             contract: stage.contract,
@@ -70,12 +71,7 @@ impl Start {
             chain_id: stage.env.cfg_env.chain_id,
             number: stage.env.block_env.number,
             timestamp: stage.env.block_env.timestamp,
-            invented: stage
-                .invented
-                .keys()
-                .filter(|it| state.slots.contains_key(*it))
-                .copied()
-                .collect(),
+            invented: invented.filter(|slot| state.slots.contains_key(slot)).collect(),
             guessed: unknown.iter().filter_map(Unknown::slot).collect(),
             state: state.into(),
         }
@@ -104,7 +100,7 @@ impl Start {
             && self.number == present.env.block_env.number;
         let mut later = std::mem::replace(&mut stage.world, self.state.clone().into());
         later.slots.retain(|slot, _| {
-            !present.invented.contains_key(slot)
+            !present.invented.contains_key(&Unknown::Slot(slot.0, slot.1))
                 && (is_same_block || (slot.0 != self.contract && !self.guessed.contains(slot)))
         });
         if !is_same_block {
@@ -113,9 +109,10 @@ impl Start {
         for slot in &self.invented {
             match later.slots.get(slot).filter(|_| is_same_block) {
                 Some(real) => _ = stage.world.slots.insert(*slot, *real),
-                None => {
-                    stage.invent(*slot, stage.world.slots.get(slot).copied().unwrap_or_default())
-                }
+                None => stage.invent(
+                    Unknown::Slot(slot.0, slot.1),
+                    stage.world.slots.get(slot).copied().unwrap_or_default(),
+                ),
             }
         }
         stage.world.fill(&later);

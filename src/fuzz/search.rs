@@ -31,7 +31,7 @@ const MAX_CORPUS: usize = 20_000;
 /// most. It is compared, and then the search goes elsewhere.
 const RUNAWAY_FRAMES: usize = 100;
 
-/// How many calls of a function are kept for reading different unknown slots, of those that fail and
+/// How many calls of a function are kept for reading different unknown state, of those that fail and
 /// of those that succeed.
 const MAX_ONE_SIDED: usize = 16;
 
@@ -97,7 +97,7 @@ pub(super) struct Search<'a> {
     totals: Totals,
     /// How many of the corpus have been counted in the coverage.
     covered: usize,
-    /// Calls in which the codes read different unknown slots, beside those of the corpus.
+    /// Calls in which the codes read different unknown state, beside those of the corpus.
     one_sided: Vec<Find>,
     doubts: Doubts,
     /// How many calls have read each piece of unknown state, if that is being counted.

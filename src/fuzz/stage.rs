@@ -46,8 +46,8 @@ pub(super) struct Stage {
     /// `tx.origin`, where it does not follow from the sender.
     pub(super) origin: Option<Address>,
     pub(super) gas: CallGas,
-    /// The slots of `world` whose values the fuzzer has made up.
-    pub(super) invented: BTreeMap<Slot, U256>,
+    /// What the fuzzer has made up of `world`.
+    pub(super) invented: BTreeMap<Unknown, U256>,
     /// Slots that a node says are zero, and that may be entries of mappings. They stay out of
     /// `world`, since the entry of a made-up key says nothing about the rest of its mapping.
     pub(super) zeros: HashSet<Slot>,
@@ -151,10 +151,15 @@ impl Stage {
         actors::reentering_code(self.contract, input, self.env.cfg_env.spec)
     }
 
-    /// Makes up the value of a slot that nobody knows.
-    pub(super) fn invent(&mut self, slot: Slot, value: U256) {
-        self.world.slots.insert(slot, value);
-        self.invented.insert(slot, value);
+    /// Makes up a value that nobody knows.
+    pub(super) fn invent(&mut self, unknown: Unknown, value: U256) {
+        self.world.assume(unknown, value);
+        self.invented.insert(unknown, value);
+    }
+
+    /// Whether a node has said that this is zero.
+    pub(super) fn is_zero(&self, unknown: &Unknown) -> bool {
+        unknown.slot().is_some_and(|slot| self.zeros.contains(&slot))
     }
 
     /// Runs a call with the deployed code, and leaves the world as it is.
@@ -181,7 +186,7 @@ impl Stages {
         let mut first = Self::new(spec, port, deployed, fetched)?;
         for stage in first.all.iter_mut().filter(|stage| stage.basis != Basis::Described) {
             gates::open(stage, &first.catalog, port)?;
-            first.lacks.extend(stage.invented.keys().map(|&(at, slot)| Unknown::Slot(at, slot)));
+            first.lacks.extend(stage.invented.keys());
         }
         first.all.iter_mut().for_each(Stage::note_stored);
         let spares = spare::groups(&first, port)?;

@@ -26,7 +26,7 @@ pub(crate) fn counterexample(failure: &Counterexample, port: &Port) -> String {
         }
         Cause::Invariant(name) => Some(format!("the port breaks the invariant: {name}")),
     };
-    let doubt = "the codes agree only as long as slots that nobody knows are taken for zero. With \
+    let doubt = "the codes agree only as long as state that nobody knows is taken for zero. With \
                  other values there, they differ after ";
     let mut text = format!(
         "{}{} {} from {}:\n{calls}\nIn the last, {}",
@@ -64,8 +64,9 @@ pub(crate) fn counterexample(failure: &Counterexample, port: &Port) -> String {
 
 /// The state of a failure that is not the chain's, and how to put the chain's in its place.
 fn made_up(failure: &Counterexample, port: &Port) -> String {
-    let invented = failure.invented.iter().map(|(&(address, slot), value)| {
-        format!("{} holds {value:#x}", Unknown::Slot(address, slot))
+    let invented = failure.invented.iter().map(|(unknown, value)| match unknown {
+        Unknown::Account(_) => format!("{unknown} has {value} wei"),
+        _ => format!("{unknown} is {value:#x}"),
     });
     // In a world that is made up as a whole, it goes without saying that the rest is empty.
     let guessed = failure.guessed.iter().filter(|_| failure.basis == Basis::Recorded);

@@ -11,7 +11,7 @@ use crate::fuzz::probe::Feedback;
 use crate::fuzz::rig::{Compared, Rig, Worlds};
 use crate::fuzz::{Extension, Step};
 use crate::port::{Port, Sites, Unplaced};
-use crate::world::{Field, Slot, Unknown};
+use crate::world::{Field, Unknown};
 
 /// Opens the gate of each of the contract's functions that has one.
 pub(super) fn open(stage: &mut Stage, catalog: &Catalog, port: &Port) -> Result<(), Unplaced> {
@@ -32,8 +32,8 @@ pub(super) fn open(stage: &mut Stage, catalog: &Catalog, port: &Port) -> Result<
 }
 
 /// The unknown slot that `step` fails on, and the value with which it succeeds.
-fn gate(rig: &mut Rig<'_>, worlds: &Worlds, step: &Step) -> Result<Option<(Slot, U256)>> {
-    let mut run = |assumed: Option<(Slot, U256)>| {
+fn gate(rig: &mut Rig<'_>, worlds: &Worlds, step: &Step) -> Result<Option<(Unknown, U256)>> {
+    let mut run = |assumed: Option<(Unknown, U256)>| {
         let mut worlds = worlds.clone();
         assumed.into_iter().for_each(|(slot, value)| worlds.assume(slot, value));
         rig.compare(&mut worlds, step, &mut Feedback::deaf())
@@ -42,17 +42,19 @@ fn gate(rig: &mut Rig<'_>, worlds: &Worlds, step: &Step) -> Result<Option<(Slot,
     let closed = run(None)?;
     let slots = closed.deployed.unknown.iter().filter_map(Unknown::slot);
     let last = slots.rev().find(|(owner, _)| *owner == step.to).filter(|_| !succeeds(&closed));
+    let Some((owner, position)) = last else { return Ok(None) };
+    let slot = Unknown::Slot(owner, position);
     // A slot that one code alone reads would let that code alone through.
-    let Some(slot) = last.filter(|slot| !closed.one_sided().contains(slot)) else {
+    if closed.one_sided().contains(&slot) {
         return Ok(None);
-    };
+    }
 
     // A flag stays as it is while the function acts. A balance would be spent.
     let flagged = run(Some((slot, U256::ONE)))?;
     let outcome = &flagged.deployed.outcome;
     if succeeds(&flagged) {
         let acts = !outcome.writes.is_empty() || !outcome.logs.is_empty();
-        let stays = outcome.written((slot.0, Field::Slot(slot.1))).is_none();
+        let stays = outcome.written((owner, Field::Slot(position))).is_none();
         return Ok((acts && stays).then_some((slot, U256::ONE)));
     }
     // A role lets only the account that it names through.
