@@ -60,13 +60,14 @@ pub struct Exam {
     all_inputs: OnceLock<Result<B256>>,
 
     transactions: Vec<Transaction>,
-    seeds: Vec<OnceLock<(Result<(), Failure>, Vec<Witness>)>>,
+    seeds: Vec<OnceLock<SeedResult>>,
     summary: Mutex<Summary>,
     invariants: OnceLock<Vec<String>>,
     /// Of the seeds, and of the mutated transactions.
     fuzzed: [Mutex<Totals>; 2],
 }
 
+type SeedResult = (Result<(), Failure>, Vec<Witness>);
 type Hunted = (Mutant, OnceLock<Result<Fate>>);
 
 struct Transaction {
@@ -334,11 +335,7 @@ impl Exam {
         })
     }
 
-    fn searched(
-        &self,
-        check: Check,
-        search: impl FnOnce() -> Result<Fuzzed>,
-    ) -> (Result<(), Failure>, Vec<Witness>) {
+    fn searched(&self, check: Check, search: impl FnOnce() -> Result<Fuzzed>) -> SeedResult {
         let is_seed = matches!(check, Check::Seed(_));
         let search = || {
             let (Fuzzed { totals, failure, witnesses }, port) = (search()?, self.port()?);

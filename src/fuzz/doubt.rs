@@ -55,6 +55,8 @@ pub(super) struct Doubts {
     written: BTreeSet<Unknown>,
     /// How many calls have been tried, by function, variable and success.
     tried: HashMap<(Option<usize>, Unknown, bool), u8>,
+    /// The names of the worlds whose migration has been tried.
+    migrated: BTreeSet<String>,
     gas: u64,
     feedback: Option<Feedback>,
 }
@@ -78,6 +80,13 @@ impl Doubts {
         unwritten: bool,
     ) -> Result<Option<Box<Counterexample>>> {
         let plain = self.run(rig, call, &[])?;
+        if plain.ran
+            && !plain.excused
+            && self.migrated.insert(rig.stage.name.clone())
+            && let Some(doubt) = probe_migration(rig, call)?
+        {
+            return Ok(Some(doubt));
+        }
         let (one_sided, contract) = (plain.one_sided(), rig.stage.contract);
         let shared = plain.unknown().filter(|it| it.slot().is_some() && !one_sided.contains(it));
         let shared = shared.take(4 * MAX_SLOTS).collect_vec();
@@ -119,22 +128,6 @@ impl Doubts {
         Ok(None)
     }
 
-    /// Tries the slots that the migration read: on the chain it may clear one that it leaves as it
-    /// is here. Any `step` that runs the port shows that.
-    pub(super) fn probe_migration(
-        rig: &Rig<'_>,
-        step: &Step,
-    ) -> Result<Option<Box<Counterexample>>> {
-        let slots = rig.placement.unknown.iter().copied().filter(|it| it.slot().is_some()).unique();
-        let slots = slots.filter(|slot| !rig.stage.is_zero(slot)).take(4 * MAX_SLOTS);
-        for assumed in slots.cartesian_product(VALUES) {
-            if let Some(doubt) = confirm(rig, vec![step.clone()], &[assumed])? {
-                return Ok(Some(doubt));
-            }
-        }
-        Ok(None)
-    }
-
     /// Gives all of `slots` one value after another.
     fn vary(
         &mut self,
@@ -164,11 +157,11 @@ impl Doubts {
             behaviour.0.gas_used = 0;
             let is_possible = !(are_shared && seen.contains(&behaviour));
             seen.push(behaviour);
-            if is_possible && compared.failure.as_ref().is_some_and(is_telling) {
-                let steps = [call.history, std::slice::from_ref(call.step)].concat();
-                if let Some(doubt) = confirm(rig, steps, &with(value))? {
-                    return Ok(Some(doubt));
-                }
+            if is_possible
+                && compared.failure.as_ref().is_some_and(is_telling)
+                && let Some(doubt) = confirm(rig, call, &with(value))?
+            {
+                return Ok(Some(doubt));
             }
             if self.gas > MAX_GAS {
                 break;
@@ -220,11 +213,25 @@ impl Agreed<'_> {
     }
 }
 
-/// The failure of `steps`, if the world has the `assumed` values from its start. They then also
+/// Tries the slots that the migration read: on the chain it may clear one that it leaves as it is
+/// here. That would show in any `call` of the port.
+fn probe_migration(rig: &Rig<'_>, call: &Agreed<'_>) -> Result<Option<Box<Counterexample>>> {
+    let slots = rig.placement.unknown.iter().copied().filter(|it| it.slot().is_some()).unique();
+    let slots = slots
+        .filter(|slot| {
+            !rig.stage.is_zero(slot)
+                && !is_new(*slot, rig, |hash| rig.placement.preimages.get(&hash).copied())
+        })
+        .take(4 * MAX_SLOTS);
+    let mut doubts = slots.cartesian_product(VALUES).map(|assumed| confirm(rig, call, &[assumed]));
+    doubts.find_map(Result::transpose).transpose()
+}
+
+/// The failure of `call`, if the world has the `assumed` values from its start. They then also
 /// reach the migration and the earlier calls, as real values would.
 fn confirm(
     rig: &Rig<'_>,
-    steps: Vec<Step>,
+    call: &Agreed<'_>,
     assumed: &[(Unknown, U256)],
 ) -> Result<Option<Box<Counterexample>>> {
     let mut stage = rig.stage.clone();
@@ -232,6 +239,7 @@ fn confirm(
     unknown.for_each(|&(slot, value)| stage.invent(slot, value));
     let extension = Default::default();
     let Ok(mut rig) = Rig::new(&stage, rig.catalog, rig.port, &extension) else { return Ok(None) };
+    let steps = [call.history, std::slice::from_ref(call.step)].concat();
     let Some(failure) = Counterexample::of(&mut rig, steps)? else { return Ok(None) };
     let mut doubt = rig.shrink(failure.steps)?;
     doubt.verdict = Verdict::Incomplete;
@@ -254,12 +262,15 @@ fn is_telling(cause: &Cause) -> bool {
 
 /// Whether neither a node nor the manifest vouches that a slot, and all like it, are zero.
 fn is_in_doubt(unknown: Unknown, rig: &Rig<'_>, runs: &Sides<Trace>) -> bool {
-    let Unknown::Slot(address, slot) = unknown else { return true };
-    let is_new = rig.placement.holds(address)
-        && rig.port.accepts.iter().any(|it| it.is_new && it.covers_slot(slot, preimage(runs)));
     let is_known = rig.stage.is_zero(&unknown)
         && (rig.stage.basis == Basis::Spare || variable(unknown, runs) == unknown);
-    !is_new && !is_known
+    !is_known && !is_new(unknown, rig, preimage(runs))
+}
+
+fn is_new(unknown: Unknown, rig: &Rig<'_>, preimage: impl Fn(U256) -> Option<[U256; 2]>) -> bool {
+    let Some((address, slot)) = unknown.slot() else { return false };
+    let mut new = rig.port.accepts.iter().filter(|accept| accept.is_new);
+    rig.placement.holds(address) && new.any(|accept| accept.covers_slot(slot, &preimage))
 }
 
 /// What stands for all state of its kind: for the entry of a mapping, the outermost mapping's slot.

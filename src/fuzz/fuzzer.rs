@@ -160,23 +160,24 @@ impl Fuzzer {
         first.count_reads(self.is_online());
         first.run(calls, for_mutants, &mut fuzzed)?;
         // Before a function is given up, each group of worlds gets a quarter as many calls for it.
+        let mut spares = Vec::new();
         for stages in groups {
             let wanted = self.wanted(&fuzzed.totals);
             if wanted.is_empty() || fuzzed.failure.is_some() {
                 break;
             }
-            let mut spare =
-                (stages.group > 0).then(|| self.searching(stages, port, seed)).transpose()?;
-            let search = spare.as_mut().unwrap_or(&mut first);
-            search.want(&wanted);
-            search.run(calls / 4, for_mutants, &mut fuzzed)?;
-            if let (Some(mut spare), None) = (spare, &fuzzed.failure) {
-                fuzzed.failure = spare.doubt()?;
+            if stages.group > 0 {
+                spares.push(self.searching(stages, port, seed)?);
             }
-            fuzzed.failure.iter_mut().for_each(|failure| failure.sought.clone_from(&wanted));
+            let search = spares.last_mut().unwrap_or(&mut first);
+            search.want(wanted);
+            search.run(calls / 4, for_mutants, &mut fuzzed)?;
         }
-        if fuzzed.failure.is_none() {
-            fuzzed.failure = first.doubt()?;
+        // A difference says more than a doubt, so doubts come last.
+        for search in std::iter::once(&mut first).chain(&mut spares) {
+            if fuzzed.failure.is_none() {
+                fuzzed.failure = search.doubt()?;
+            }
         }
 
         let contract = main.all[0].contract;

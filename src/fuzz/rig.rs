@@ -1,6 +1,9 @@
 //! One call on both codes. Runs that plainly agree are let through, and any others go before the
 //! same judge as a real transaction.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeSet;
 
 use alloy_evm::EvmEnv;
@@ -63,7 +66,7 @@ pub(super) struct Compared {
     pub(super) pass: Pass,
     pub(super) accepted: BTreeSet<usize>,
     /// Whether it differs, and the manifest accepts all such calls.
-    excused: bool,
+    pub(super) excused: bool,
     /// How many calls it led to, itself included.
     pub(super) frames: usize,
     pub(super) form: Form,

@@ -91,7 +91,9 @@ pub(super) struct Search<'a> {
     solver_calls: u64,
     budget: u64,
     functions: Vec<Learnt>,
-    /// The positions of the functions that have yet to succeed, once the search is for their sake.
+    /// The entry points that have yet to succeed, once the search is for their sake.
+    sought: Vec<EntryPoint>,
+    /// Their positions among the functions.
     wanted: Vec<usize>,
     /// Of the calls since the last [`Self::run`].
     totals: Totals,
@@ -167,6 +169,7 @@ impl<'a> Search<'a> {
             solver_calls: 0,
             budget: 0,
             functions: vec![Learnt::default(); stages.catalog.functions.len() + 1],
+            sought: Vec::new(),
             wanted: Vec::new(),
             totals: Totals::default(),
             covered: 0,
@@ -218,7 +221,9 @@ impl<'a> Search<'a> {
     /// the corpus, which has every way that the codes went.
     pub(super) fn run(&mut self, calls: u64, for_mutants: bool, fuzzed: &mut Fuzzed) -> Result<()> {
         if let Some(session) = self.explore(calls)? {
-            fuzzed.failure = Some(self.rigs[session.stage].shrink(session.steps)?);
+            let failure = self.rigs[session.stage].shrink(session.steps)?;
+            fuzzed.failure =
+                Some(Counterexample { sought: self.sought.clone(), ..*failure }.into());
         }
         let covered = std::mem::replace(&mut self.covered, self.corpus.len());
         for Find { point, step } in &self.corpus[covered..] {
@@ -252,9 +257,10 @@ impl<'a> Search<'a> {
     }
 
     /// Turns the search to these entry points, and the solver back to their checks.
-    pub(super) fn want(&mut self, entries: &[EntryPoint]) {
+    pub(super) fn want(&mut self, entries: Vec<EntryPoint>) {
         let catalog = &self.stages.catalog;
         self.wanted = entries.iter().filter_map(|entry| catalog.position_of(*entry)).collect();
+        self.sought = entries;
         let finds = self.corpus.iter().rev().filter(|find| self.is_wanted(&find.step));
         self.unsolved = finds.cloned().collect();
         (self.attempts, self.solver_calls, self.calls) = (HashMap::default(), 0, 0);
@@ -267,22 +273,13 @@ impl<'a> Search<'a> {
 
     /// A failure that unknown slots may be hiding.
     pub(super) fn doubt(&mut self) -> Result<Option<Box<Counterexample>>> {
-        for (stage, rig) in self.rigs.iter().enumerate() {
-            let mut finds = self.corpus.iter().filter(|find| find.point.session.stage == stage);
-            let find = finds.find(|find| find.step.to == rig.stage.contract);
-            if let Some(doubt) =
-                find.map(|it| Doubts::probe_migration(rig, &it.step)).transpose()?.flatten()
-            {
-                return Ok(Some(doubt));
-            }
-        }
         for Find { point, step } in self.one_sided.iter().chain(&self.corpus) {
             let rig = &mut self.rigs[point.session.stage];
             let call = Agreed { history: &point.session.steps, worlds: &point.worlds, step };
             // A manifest's world, or a spare one, is meant to have nothing but what it says.
             let unwritten = matches!(rig.stage.basis, Basis::Recorded | Basis::Empty);
             if let Some(doubt) = self.doubts.probe(rig, &call, unwritten)? {
-                return Ok(Some(doubt));
+                return Ok(Some(Counterexample { sought: self.sought.clone(), ..*doubt }.into()));
             }
         }
         Ok(None)

@@ -102,7 +102,7 @@ fn made_up(failure: &Counterexample, port: &Port) -> String {
         (Basis::Spare, _) => last_resort("That world was tried", failure, port),
     };
     if failure.verdict == Verdict::Incomplete {
-        text += " If the chain has never used a slot or a mapping, accept it with `new = true`.";
+        text += "\n\nIf the chain has never used a slot or a mapping, accept it with `new = true`.";
     }
     text
 }

@@ -20,14 +20,15 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     install(&folder, &["package.json", "package-lock.json"], || {
         run(Command::new("npm").args(["ci", "--ignore-scripts"]).current_dir(&folder));
     });
-    install(&folder, &["requirements.txt"], || {
-        run(Command::new("python3").args(["-m", "venv", "--clear", "python"]).current_dir(&folder));
-        run(Command::new(folder.join("python/bin/pip"))
-            .args(["install", "-r"])
-            .arg(folder.join("requirements.txt")));
-    });
+    install_python(&folder, "python", "requirements.txt");
     folder
 });
+
+/// A Vyper from before 0.4, which needs an environment of its own.
+pub fn old_vyper() -> PathBuf {
+    install_python(&FOLDER, "old-vyper", "old-vyper.txt");
+    FOLDER.join("old-vyper/bin/vyper")
+}
 
 /// `PATH` with the tools first. Foundry's programs are run directly, without their npm wrappers.
 pub fn path() -> OsString {
@@ -70,6 +71,16 @@ pub fn run(command: &mut Command) -> String {
         [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success(), "{:?} failed:\n{stdout}\n{stderr}", command.get_program());
     stdout
+}
+
+fn install_python(folder: &Path, environment: &str, requirements: &str) {
+    install(folder, &[requirements], || {
+        run(Command::new("python3")
+            .args(["-m", "venv", "--clear", environment])
+            .current_dir(folder));
+        let pip = folder.join(environment).join("bin/pip");
+        run(Command::new(pip).args(["install", "-r"]).arg(folder.join(requirements)));
+    });
 }
 
 /// Installs unless the last finished installation was from the same `pins`.

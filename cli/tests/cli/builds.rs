@@ -5,6 +5,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 use shadowtest_testkit::example::CONTRACTS;
+use shadowtest_testkit::tools;
 
 use crate::common::{Ran, Sandbox, VAULT, repository};
 
@@ -30,7 +31,7 @@ fn runtime() -> &'static str {
     CONTRACTS.artifact("Vault")["evm"]["deployedBytecode"]["object"].as_str().unwrap()
 }
 
-fn script(sandbox: &Sandbox, name: &str, body: &str) {
+pub(crate) fn script(sandbox: &Sandbox, name: &str, body: &str) {
     sandbox.write(name, format!("#!/bin/sh\n{body}\n"));
     std::fs::set_permissions(sandbox.path(name), std::fs::Permissions::from_mode(0o755)).unwrap();
 }
@@ -156,6 +157,93 @@ fn forge_builds_and_its_stale_artifact_is_refused() {
 }
 
 #[test]
+fn forge_builds_again_when_its_settings_change() {
+    let sandbox = project("build = { tool = 'forge', contract = 'LeanVault' }");
+    foundry_project(&sandbox);
+    let config = sandbox.read("foundry.toml").replace("optimizer = true", "extends = 'base.toml'");
+    sandbox.write(
+        "foundry.toml",
+        config + "\n[profile.release]\noptimizer = true\noptimizer_runs = 9999",
+    );
+    sandbox.write("base.toml", "[profile.default]\noptimizer = false");
+    let code = |variables: &[(&str, &str)]| {
+        let mut certify = sandbox.shadowtest(&["certify", "--mutants", "0"]);
+        Ran::of(certify.envs(variables.iter().copied())).says("verdict: ");
+        sandbox.json("certificate.json")["port"]["codeHash"].to_string()
+    };
+    let (plain, release) = (code(&[]), code(&[("FOUNDRY_PROFILE", "release")]));
+    assert_ne!(plain, release);
+    assert_eq!(code(&[]), plain);
+    sandbox.write("base.toml", "[profile.default]\noptimizer = true");
+    assert!(![&plain, &release].contains(&&code(&[])));
+    sandbox.write(".env", "KEY=secret\nexport FOUNDRY_PROFILE=\"release\"");
+    assert_eq!(code(&[]), release);
+}
+
+/// Only one solc is at hand, so a command stands in for forge and leaves what two would.
+#[test]
+fn a_source_that_forge_builds_twice_is_found() {
+    let sandbox = project("build = { tool = 'forge', contract = 'Vault', command = ['./forge'] }");
+    script(&sandbox, "forge", "echo '{}'");
+    sandbox.write("src/Vault.sol", "");
+    let versions =
+        [("0.8.9", "0.8.9", "00"), ("0.8.20", "0.8.20", runtime()), ("ir", "0.8.30", "00")];
+    for (name, version, code) in versions {
+        let target = json!({ "compilationTarget": { "src/Vault.sol": "Vault" } });
+        let metadata = json!({ "compiler": { "version": version }, "settings": target });
+        let artifact = json!({ "deployedBytecode": { "object": code }, "metadata": metadata });
+        sandbox.write(&format!("out/Vault.sol/Vault.{name}.json"), artifact.to_string());
+    }
+    test(&sandbox).passes();
+    let manifest = sandbox.read("shadowtest.toml").replace("'Vault'", "'Vault.0.8.9'");
+    sandbox.write("shadowtest.toml", manifest);
+    test(&sandbox).fails().says("differs");
+}
+
+#[test]
+fn an_old_vyper_builds_again_when_an_interface_changes() {
+    let sandbox = Sandbox::new();
+    let vyper = tools::old_vyper().display().to_string();
+    let build = format!("{{ tool = 'vyper', source = 'Asker.vy', command = ['{vyper}'] }}");
+    let manifest = format!("[port.p]\nreplaces = 'deployed.hex'\nbuild = {build}\nfuzz.runs = 50");
+    sandbox.write("shadowtest.toml", manifest);
+    let interface = "@external\n@view\ndef answer() -> uint256:\n    return 0\n";
+    sandbox.write("interfaces/Oracle.vy", interface);
+    let source = "from interfaces import Oracle\n@external\ndef ask(oracle: address) -> uint256:\n    \
+                  return Oracle(oracle).answer()\n";
+    sandbox.write("Asker.vy", source);
+    let runtime = Ran::of(sandbox.command(&vyper).args(["-f", "bytecode_runtime", "Asker.vy"]));
+    sandbox.write("deployed.hex", runtime.passes().stdout);
+    sandbox.has_verdict("passed", &[]);
+    assert!(
+        sandbox.json("certificate.json")["port"]["compiler"].to_string().contains("vyper 0.3.10")
+    );
+    sandbox.write("interfaces/Oracle.vy", interface.replace("@view\n", ""));
+    sandbox.has_verdict("differs", &[]);
+}
+
+#[test]
+fn a_hardhat_3_artifact_finds_its_source_map() {
+    let sandbox = project("runtime = 'artifacts/contracts/Vault.sol/Vault.json'");
+    let (name, text) = ("project/contracts/Vault.sol", source("fixtures/contracts/Vault.sol"));
+    let artifact = json!({
+        "contractName": "Vault", "sourceName": "contracts/Vault.sol", "inputSourceName": name,
+        "buildInfoId": "1", "deployedBytecode": format!("0x{}", runtime()),
+    });
+    let map = format!("{}:5:0:-", text.find("contract Vault").unwrap());
+    let compiled = json!({ "Vault": { "evm": { "deployedBytecode": { "sourceMap": map } } } });
+    let input = json!({ "input": { "sources": { name: { "content": text } } } });
+    let output =
+        json!({ "output": { "sources": { name: { "id": 0 } }, "contracts": { name: compiled } } });
+    sandbox.write("contracts/Vault.sol", &text);
+    sandbox.write("artifacts/contracts/Vault.sol/Vault.json", artifact.to_string());
+    sandbox.write("artifacts/build-info/1.json", input.to_string());
+    sandbox.write("artifacts/build-info/1.output.json", output.to_string());
+    sandbox.fuzz(&["summary::", "--runs", "200", "--lcov", "out.info"]).passes();
+    assert!(sandbox.read("out.info").contains("contracts/Vault.sol\nDA:6,1"));
+}
+
+#[test]
 fn a_hardhat_artifact_is_read_with_its_build_info() {
     let sandbox = project("runtime = 'artifacts/contracts/Vault.sol/Vault.json'");
     let (name, text) = ("contracts/Vault.sol", source("fixtures/contracts/Vault.sol"));
@@ -216,4 +304,28 @@ fn fe_is_called_as_it_documents() {
     test(&sandbox).passes();
     sandbox.write("ingot/src/lib.fe", "00");
     test(&sandbox).fails().says("differs");
+}
+
+#[test]
+fn fe_has_its_constructor_run_and_its_abi_read() {
+    let sandbox = Sandbox::new();
+    // The runtime code returns the byte that the constructor appends to it.
+    let runtime = "6001600a601f39595ff3";
+    sandbox.write("deployed.hex", format!("{runtime}2a"));
+    sandbox.write("made/C.runtime.bin", runtime);
+    sandbox.write("made/C.bin", format!("600b600a5f39600b5ff3{runtime}2a"));
+    let function = json!({ "type": "function", "name": "answer", "inputs": [], "outputs": [] });
+    sandbox.write("made/C.abi.json", json!([function]).to_string());
+    sandbox.write("C.fe", "");
+    script(&sandbox, "fe", "cp made/* \"$5\"");
+    for code in [
+        "runtime = 'made/C.runtime.bin'",
+        "build = { tool = 'fe', source = 'C.fe', command = ['./fe'] }",
+    ] {
+        sandbox.write(
+            "shadowtest.toml",
+            format!("[port.p]\nreplaces = 'deployed.hex'\n{code}\nfuzz.runs = 5"),
+        );
+        sandbox.has_verdict("passed", &[]).says("answer()");
+    }
 }

@@ -159,6 +159,11 @@ fn a_world_is_described_as_data() {
         ("0 = 'boss'", "0 = 'bob'", "setup[0]: it fails"),
         ("'2[alice]'", "'2[bob]'", "variants.spent[0]: it fails"),
         ("0 = 'boss'", "0 = 'bos'", "accounts.contract: `bos` is neither"),
+        (
+            "boss = {}",
+            "boss = { address = '0x0000000000000000000000000000000000000004' }",
+            "is a precompile",
+        ),
         ("runs = 20", "runs = 0", "runs must be from 1"),
     ] {
         bank("SameBank", &world.replace(from, to)).fuzz(&[]).fails().says(words);
@@ -226,7 +231,7 @@ fn a_call_is_mutated_in_flight_with_its_real_sender() {
     let ran =
         sandbox.fuzz(&["--fixtures", "fixtures", "--seeds", "0", "--mutations", "2000"]).fails();
     assert!(
-        matches!(ran.trials("FAILED")[..], [trial] if trial.starts_with("fuzz_block::p::7::0::0x")),
+        matches!(ran.trials("FAILED")[..], [trial, "summary::p"] if trial.starts_with("fuzz_block::p::7::0::0x")),
         "{}",
         ran.text
     );
@@ -249,7 +254,7 @@ fn a_summary_alone_does_not_pass_a_port_that_fuzzing_fails() {
     bank("OffByOne", "")
         .fuzz(&["summary::"])
         .fails()
-        .says("2 fuzz:: trials that the filter left out");
+        .says("2 trials fail. The first is fuzz::p::seed_0:\n\n1 call");
     bank("Bank", "").fuzz(&["summary::"]).passes();
 }
 
@@ -297,8 +302,32 @@ fn a_mutated_call_finds_transient_storage_as_the_real_one_did() {
     let gate = gate.to_string();
     let ran = sandbox.fuzz(&["--fixtures", "fixtures", "--replaces", &gate, "--seeds", "0"]);
     assert!(
-        matches!(ran.trials("FAILED")[..], [it] if it.starts_with("fuzz_block::")),
+        matches!(ran.trials("FAILED")[..], [it, "summary::p"] if it.starts_with("fuzz_block::")),
         "{}",
         ran.text
     );
+}
+
+#[test]
+fn an_absurd_signature_is_refused_or_named_and_a_long_one_is_called() {
+    let with_function = |name: &str, kind: &str| {
+        let sandbox = bank("Bank", "fuzz.runs = 100");
+        let inputs = serde_json::json!([{ "name": "", "type": kind }]);
+        let abi = serde_json::json!([{ "type": "function", "name": name, "inputs": inputs, "outputs": [] }]);
+        // Both codes take any call. The port also logs if the calldata is longer than 48 KiB.
+        let port =
+            serde_json::json!({ "abi": abi, "deployedBytecode": "0x61c0003611600957005b5f5fa0" });
+        sandbox.write("deployed.hex", "0x00");
+        sandbox.write("port.hex", port.to_string());
+        sandbox
+    };
+    with_function("f", "uint256[2000]").has_verdict("differs", &[]);
+    for kind in
+        ["uint256[4000000000][]", "uint256[4000000000][4000000000][4000000000]", "bytes[5000]"]
+    {
+        with_function("f", kind).has_verdict("incomplete", &[]).says("over the 128 KiB");
+    }
+    with_function(&"f".repeat(100_000), "bool").fuzz(&[]).fails().says("over the limit of 16 KiB");
+    let nested = format!("bool{}", "[]".repeat(5_000));
+    with_function("f", &nested).fuzz(&[]).fails().says("over 32 dimensions");
 }

@@ -87,7 +87,7 @@ fn coverage_names_what_never_ran_and_maps_to_lines() {
         let config = repository(&format!("ports/{port}/shadowtest.toml"));
         let summary = sandbox
             .run(&["test", "--config", &config, "--fixtures", "blocks", "--lcov", "port.info"])
-            .passes();
+            .says("verdict: incomplete");
         let never = summary.text.lines().find(|line| line.contains("never ran:")).unwrap();
         assert!(never.contains("withdraw(uint256)") && !never.contains("deposit()"), "{never}");
         let text =

@@ -2,9 +2,11 @@
 
 use std::fs;
 
+use crate::builds::script;
 use crate::common::{Ran, Sandbox, repository};
 use crate::corpus::corpus;
 use crate::fuzz::bank;
+use crate::upgrade::Upgrade;
 
 /// A copy of a port of the worked example, with `more` in its manifest.
 pub(crate) fn copy_of(port: &str, source: &str, more: &str) -> Sandbox {
@@ -88,4 +90,59 @@ fn most_mutants_of_the_real_ports_are_caught() {
         let [part, whole] = ["part", "whole"].map(|key| mutants["score"][key].as_f64().unwrap());
         assert!(100.0 * part / whole >= least, "{port}: {mutants:#}");
     }
+}
+
+#[test]
+fn a_stale_mark_is_named() {
+    let run = |mark: &str| {
+        let sandbox = vault(&format!("[port.vault.mutants.equivalent]\n'{mark}' = 'r'"));
+        sandbox.run(&["test", "mutant::", "--mutants", "3"])
+    };
+    let unmarked = vault("").run(&["test", "mutant::", "--mutants", "3"]);
+    let caught = unmarked.trials("ok")[0].rsplit("::").next().unwrap();
+    run(caught).says(&format!("stale mark: \"{caught}\" names a mutant that is caught"));
+    for mark in ["0xffff_add_to_sub", "LeanVault.sol:1:1_lt_to_le"] {
+        let ran = run(mark).fails().says("has no such mutant");
+        assert!(ran.trials("FAILED").contains(&&*format!("mutant::vault::{mark}")), "{}", ran.text);
+    }
+}
+
+#[test]
+fn the_cached_baseline_follows_saved_failures_and_fetched_state() {
+    let mutants = ["mutant::", "--mutants", "2"];
+    let upgrade = Upgrade::of("Counter");
+    upgrade.choose("WrongAtTwo", "").is("differs");
+    let (upgrade, saved) = (upgrade.pinged().pinged(), "shadowtest-failures");
+    let rename = |from, to| fs::rename(upgrade.sandbox.path(from), upgrade.sandbox.path(to));
+    rename(saved, "aside").unwrap();
+    upgrade.sandbox.fuzz(&mutants).omits("must pass first");
+    rename("aside", saved).unwrap();
+    upgrade.sandbox.fuzz(&mutants).says("must pass first");
+
+    let upgrade = Upgrade::of("Configured");
+    upgrade.choose("MovedRate", "").sandbox.fuzz(&mutants).omits("must pass first");
+    upgrade.with_node_is("differs");
+    upgrade.choose("MovedRate", "").sandbox.fuzz(&mutants).says("must pass first");
+}
+
+#[test]
+fn a_compiler_that_breaks_down_is_not_taken_to_refuse_the_mutant() {
+    let sandbox = vault("");
+    let manifest = sandbox.read("shadowtest.toml").replace("keep =", "command = ['./solc']\n#");
+    sandbox.write("shadowtest.toml", manifest);
+    let (runs, broken) = (sandbox.path("runs"), sandbox.path("broken"));
+    // The first two builds are of the unchanged port.
+    let body = format!(
+        "echo >> '{0}'; [ $(wc -l < '{0}') -gt 2 ] && [ -e '{1}' ] && kill -9 $$; exec solcjs \"$@\"",
+        runs.display(),
+        broken.display()
+    );
+    script(&sandbox, "solc", &body);
+    sandbox.write("broken", "");
+    let list = || sandbox.run(&["test", "--list", "--mutants", "1", "--mutant-kind", "source"]);
+    list().says("mutant::vault::all");
+    fs::remove_file(broken).unwrap();
+    let listed = list().says("mutant::vault::LeanVault.sol:").stdout;
+    fs::remove_dir_all(sandbox.path(".cache/variants")).unwrap();
+    assert_eq!(list().stdout, listed);
 }

@@ -49,7 +49,11 @@ fn it_is_the_state_in_the_middle_of_the_block() {
         let port = ["--replaces", &replaced.to_string(), "--runtime", "port.json"];
         sandbox
             .run(
-                &[&["test", "--fixtures", "fixtures", "--rpc-url", &anvil.url][..], &port].concat(),
+                &[
+                    &["test", "shadow::", "--fixtures", "fixtures", "--rpc-url", &anvil.url][..],
+                    &port,
+                ]
+                .concat(),
             )
             .passes();
         let saved =

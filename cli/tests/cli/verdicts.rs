@@ -62,11 +62,14 @@ impl Scenarios {
         }
     }
 
-    /// Makes `port` the manifest's port. Any port fails the check of its code, so that is accepted.
+    /// Makes `port` the manifest's port. No transaction gets three of its functions to succeed.
     pub(crate) fn choose(&self, port: &str, accept: &str) {
         self.sandbox.write("port.json", CONTRACTS.artifact(port).to_string());
+        let untested = ["value()", "refuse()", "settle(address)"]
+            .map(|name| format!("{{ untested = '{name}', reason = 'r' }}"))
+            .join(", ");
         let manifest = format!(
-            "fixtures = ['fixtures']\n[port.box]\nreplaces = 'deployed.hex'\nruntime = 'port.json'\naccept = [{accept}]"
+            "fixtures = ['fixtures']\n[port.box]\nreplaces = 'deployed.hex'\nruntime = 'port.json'\naccept = [{untested}, {accept}]"
         );
         self.sandbox.write("shadowtest.toml", manifest);
     }
@@ -82,6 +85,7 @@ impl Scenarios {
         let mut failed: Vec<_> = ran
             .trials("FAILED")
             .into_iter()
+            .filter(|trial| *trial != "summary::box")
             .map(|trial| (name(trial), ran.report(trial)))
             .collect();
         failed.sort_unstable();
@@ -92,6 +96,7 @@ impl Scenarios {
             "{}",
             ran.text
         );
+        assert_eq!(ran.trials("ok").contains(&"summary::box"), expected.is_empty(), "{}", ran.text);
         for ((_, report), (_, words)) in failed.iter().zip(expected) {
             assert!(report.contains(words), "no `{words}` in:\n{report}");
         }
@@ -155,7 +160,8 @@ fn only_a_changed_fixed_allowance_fails() {
 fn state_outside_the_recording_is_never_taken_for_empty() {
     let scenarios = scenarios();
     scenarios
-        .expect("StrayCall", &[("identify", "account 0x000000000000000000000000000000000000dead")]);
+        .expect("StrayCall", &[("identify", "account 0x000000000000000000000000000000000000dead")])
+        .says("verdict: incomplete");
     scenarios
         .expect("ReadsSpare", &[("identify", &format!("slot 0x1 of {:#x}", scenarios.replaced))]);
 }
@@ -184,7 +190,7 @@ fn a_check_of_the_code_fails_until_its_reader_is_accepted() {
     scenarios.choose("Right", "");
     let ran =
         scenarios.sandbox.run(&["test"]).fails().says("newly reverts").says("[[port.box.accept]]");
-    assert_eq!(ran.trials("FAILED").len(), 1);
+    assert!(matches!(ran.trials("FAILED")[..], [_, "summary::box"]), "{}", ran.text);
     let line = ran.text.lines().find(|line| line.trim().starts_with("reader = ")).unwrap();
     scenarios.choose("Right", &format!("{{ {line}, reason = 'it will be updated' }}"));
     scenarios.sandbox.run(&["test"]).passes().says("accepted in 1: reader");

@@ -316,3 +316,17 @@ fn a_block_time_ends_with_its_flag() {
         assert_eq!(fork.receipt(pay(&fork, &anvil, 1)).is_object(), at_once);
     }
 }
+
+#[test]
+fn the_state_of_a_release_opens() {
+    let sandbox = crate::saved::released();
+    for file in ["state.sqlite", "state.sqlite-wal"] {
+        let packed = std::fs::read(sandbox.path(&format!("mirage/{file}.zst"))).unwrap();
+        sandbox.write(&format!(".mirage/{file}"), zstd::decode_all(&packed[..]).unwrap());
+    }
+    let fork = Fork::start(&sandbox, &["--fixtures", "recordings", "--unknown-is-empty"]);
+    let account = |last: &str| format!("0x{:0>40}", format!("c0ffee{last}")).parse().unwrap();
+    assert_eq!(["01", "02"].map(|last| fork.balance(account(last))), [5, 0x77].map(U256::from));
+    let sent = "0xe5658a074d22947e75f8fd48783601bef3805d41a524b825dd6c9f7a9341f4dd";
+    assert_eq!(fork.receipt(sent.parse().unwrap())["status"], "0x1");
+}
