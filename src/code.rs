@@ -68,6 +68,15 @@ impl Program {
         info.functions.into_iter().flatten().map(|function| function.selector.into()).collect()
     }
 
+    /// The same, each with whether it is known to be more than a view. Of a function that takes
+    /// ether, that is not known.
+    pub(crate) fn writers(&self) -> Vec<(Selector, bool)> {
+        let asked = evmole::ContractInfoArgs::new(&self.code).with_state_mutability();
+        let functions = evmole::contract_info(asked).functions.into_iter().flatten();
+        let writes = Some(evmole::StateMutability::NonPayable);
+        functions.map(|it| (it.selector.into(), it.state_mutability == writes)).collect()
+    }
+
     /// The functions that its dispatcher tests for, with the types of their arguments.
     pub(crate) fn functions(&self) -> Vec<(Selector, Vec<DynSolType>)> {
         let info =

@@ -5,13 +5,11 @@ use std::fmt::{self, Write};
 
 use alloy_primitives::Selector;
 use revm::bytecode::Bytecode;
-use revm::bytecode::opcode::{
-    CALL, CALLCODE, CALLER, DELEGATECALL, JUMPI, KECCAK256, ORIGIN, SLOAD, STATICCALL, TLOAD,
-};
+use revm::bytecode::opcode::{self as op, JUMPI};
 use serde::{Deserialize, Serialize};
 
 use crate::code::Program;
-use crate::entry_point::{EntryPoint, Exercised};
+use crate::entry_point::{EntryPoint, Exercised, Functions};
 use crate::outcome::Sides;
 use crate::port::SourceMap;
 use crate::world::Code;
@@ -27,8 +25,9 @@ pub struct Coverage {
     codes: Vec<(Code, Vec<u8>)>,
     current: usize,
     called: BTreeSet<EntryPoint>,
-    /// What the running call is for, until it has been noted as handled.
+    /// What the running call is for, and whether it has asked for the size of its data.
     entered: Option<EntryPoint>,
+    has_sized: bool,
     pub(crate) exercised: Exercised,
 }
 
@@ -57,7 +56,7 @@ impl Coverage {
     /// The steps that follow are of this code, in a call of this entry point.
     pub(crate) fn enter(&mut self, code: &Bytecode, entry: Option<EntryPoint>) {
         self.called.extend(entry);
-        self.entered = entry;
+        (self.entered, self.has_sized) = (entry, false);
         let same = |known: &Bytecode| {
             std::ptr::eq(known.bytecode_ptr(), code.bytecode_ptr()) || known == code
         };
@@ -73,16 +72,29 @@ impl Coverage {
         let branch = match opcode {
             JUMPI if next == pc + 1 => FELL_THROUGH,
             JUMPI => JUMPED,
-            SLOAD | TLOAD | CALLER | ORIGIN | KECCAK256 | CALL | CALLCODE | DELEGATECALL
-            | STATICCALL => {
-                self.exercised.handled.extend(self.entered.take());
-                0
-            }
             _ => 0,
         };
+        if has_effect(opcode) {
+            self.exercised.acted.extend(self.entered);
+        }
+        if has_effect(opcode) || reads_context(opcode) || self.measures_data(opcode, next) {
+            self.exercised.handled.extend(self.entered);
+        }
         if let Some(flags) = self.codes[self.current].1.get_mut(pc) {
             *flags |= RAN | branch;
         }
+    }
+
+    /// Whether it asks more about the size of the calldata than a dispatcher does. That asks once
+    /// whether there is a selector, and perhaps again whether there is any data.
+    fn measures_data(&mut self, opcode: u8, next: usize) -> bool {
+        let rest = self.codes[self.current].0.0.original_byte_slice().get(next..);
+        opcode == op::CALLDATASIZE
+            && std::mem::replace(&mut self.has_sized, true)
+            && !matches!(
+                rest,
+                Some([op::ISZERO, ..] | [op::PUSH1, _, JUMPI, ..] | [op::PUSH2, _, _, JUMPI, ..])
+            )
     }
 
     /// Adds what ran in `other`.
@@ -110,8 +122,7 @@ impl Coverage {
         &self,
         declared: impl IntoIterator<Item = Selector>,
     ) -> BTreeSet<EntryPoint> {
-        let dispatched = self.codes().flat_map(|code| Program::new(code).selectors());
-        self.exercised.missing(&dispatched.chain(declared).collect())
+        self.exercised.missing(&Functions::of(self.codes(), declared))
     }
 
     /// The offsets that ran, in any of them.
@@ -193,6 +204,28 @@ impl Coverage {
         }
         text
     }
+}
+
+fn has_effect(opcode: u8) -> bool {
+    use op::{
+        CALL, CALLCODE, CREATE, CREATE2, DELEGATECALL, LOG0, LOG4, SELFDESTRUCT, SSTORE, TSTORE,
+    };
+    matches!(
+        opcode,
+        SSTORE | TSTORE | LOG0
+            ..=LOG4 | CALL | CALLCODE | DELEGATECALL | CREATE | CREATE2 | SELFDESTRUCT
+    )
+}
+
+/// Whether it reads something that no dispatcher looks at.
+fn reads_context(opcode: u8) -> bool {
+    use op::{
+        ADDRESS, BLOBBASEFEE, CALLER, EXTCODESIZE, GASPRICE, KECCAK256, SLOAD, STATICCALL, TLOAD,
+    };
+    matches!(
+        opcode,
+        SLOAD | TLOAD | KECCAK256 | STATICCALL | ADDRESS..=CALLER | GASPRICE | EXTCODESIZE | op::EXTCODEHASH..=BLOBBASEFEE
+    )
 }
 
 impl Ratio {

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use alloy_primitives::Selector;
+use revm::bytecode::Bytecode;
 use serde::{Deserialize, Serialize};
 
 use crate::abi::Abi;
+use crate::code::Program;
 
 /// What a call asks a contract for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -25,6 +27,16 @@ pub(crate) struct Exercised {
     pub(crate) succeeded: BTreeSet<EntryPoint>,
     /// The calls that did more than a dispatcher does to refuse one, such as to read storage.
     pub(crate) handled: BTreeSet<EntryPoint>,
+    /// The calls that ran an instruction with an effect, such as a write or a log.
+    pub(crate) acted: BTreeSet<EntryPoint>,
+}
+
+/// The functions of one code.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Functions {
+    pub(crate) all: BTreeSet<Selector>,
+    /// Those that are known to have an effect on some path.
+    pub(crate) writing: BTreeSet<Selector>,
 }
 
 impl EntryPoint {
@@ -56,22 +68,47 @@ impl EntryPoint {
 }
 
 impl Exercised {
+    /// What a migration calls has done all that the upgrade asks of it.
+    pub(crate) fn add_migrations(&mut self, called: &[EntryPoint]) {
+        self.succeeded.extend(called);
+        self.acted.extend(called);
+    }
+
     pub(crate) fn merge(&mut self, other: &Self) {
         self.succeeded.extend(&other.succeeded);
         self.handled.extend(&other.handled);
+        self.acted.extend(&other.acted);
     }
 
-    /// The entry points that never succeeded, of a code with these `functions`. Bytecode does not
-    /// say whether it has a fallback, so it has one if it was seen to handle such a call.
-    pub(crate) fn missing(&self, functions: &BTreeSet<Selector>) -> BTreeSet<EntryPoint> {
+    /// The entry points that never succeeded, of a code with these `functions`. One that can write
+    /// must also have written, since a success such as that of an empty batch shows nothing. Bytecode
+    /// does not say whether it has a fallback, so it has one if it was seen to handle such a call.
+    pub(crate) fn missing(&self, functions: &Functions) -> BTreeSet<EntryPoint> {
         let [succeeded, handled] = [&self.succeeded, &self.handled].map(|entries| {
-            let entries = entries.iter().map(|it| it.among(|it| functions.contains(&it)));
+            let entries = entries.iter().map(|it| it.among(|it| functions.all.contains(&it)));
             entries.collect::<BTreeSet<_>>()
         });
         // Where there is a fallback, a call without data may be just one more that it refuses.
         let other = [EntryPoint::Fallback, EntryPoint::Receive];
         let other = other.into_iter().find(|entry| handled.contains(entry));
-        let all = functions.iter().copied().map(EntryPoint::Function).chain(other);
-        all.filter(|entry| !succeeded.contains(entry)).collect()
+        let all = functions.all.iter().copied().map(EntryPoint::Function).chain(other);
+        let writing = functions.writing.iter().copied().map(EntryPoint::Function);
+        let idle = writing.filter(|entry| !self.acted.contains(entry));
+        all.filter(|entry| !succeeded.contains(entry)).chain(idle).collect()
+    }
+}
+
+impl Functions {
+    /// Those in the dispatchers of `codes`, and any that are `declared`.
+    pub(crate) fn of<'a>(
+        codes: impl IntoIterator<Item = &'a Bytecode>,
+        declared: impl IntoIterator<Item = Selector>,
+    ) -> Self {
+        let mut functions = Self { all: declared.into_iter().collect(), ..Self::default() };
+        for (selector, writes) in codes.into_iter().flat_map(|code| Program::new(code).writers()) {
+            functions.all.insert(selector);
+            functions.writing.extend(writes.then_some(selector));
+        }
+        functions
     }
 }

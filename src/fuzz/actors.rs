@@ -61,6 +61,10 @@ pub(super) fn people() -> &'static [Actor] {
     &ACTORS[..3]
 }
 
+pub(super) fn accepter() -> Address {
+    ACTORS[3].address
+}
+
 pub(super) fn reenterer() -> Address {
     ACTORS[8].address
 }

@@ -1,8 +1,8 @@
 //! Whether two codes agree only because state that nobody knows was taken for zero. That is settled
 //! by experiment: it is given other values, the same for both codes.
 //!
-//! Two kinds of state are in doubt. One is read by one code alone, as when a variable has moved. The
-//! other is a variable that no call ever writes, so that no session can show its real value.
+//! What one code alone reads is in doubt, as when a variable has moved. So is what both read, since
+//! sessions show only the values that they write themselves.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use super::Step;
 use super::failure::{Cause, Counterexample};
 use super::probe::Feedback;
 use super::rig::{Compared, Rig, Worlds};
-use super::stage::Basis;
+use super::stage::{Basis, is_hash};
 use crate::error::Result;
 use crate::outcome::Sides;
 use crate::port::{Layout, mappings_of};
@@ -28,6 +28,9 @@ const MAX_GAS: u64 = 2_000_000_000;
 /// How many of a call's slots are tried, and how many calls for each function and variable.
 const MAX_SLOTS: usize = 8;
 const MAX_CALLS: u8 = 8;
+
+/// How many slots one experiment gives a value because its first value has led a code to read them.
+const MAX_REVEALED: usize = 32;
 
 /// Values of growing width, in which no two bytes are alike so that a shifted field shows. All but
 /// the first are also valid strings.
@@ -61,6 +64,18 @@ pub(super) struct Doubts {
     feedback: Option<Feedback>,
 }
 
+/// Why some state is in doubt, which decides how freely it may be made up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ground {
+    /// One code alone reads it.
+    OneSided,
+    /// Both codes read it, and it is another contract's or no call writes it.
+    Unwritten,
+    /// Both codes read it, and calls write others of its kind. The contract may keep those within
+    /// bounds that a right port relies on, so a difference counts only if both codes succeed.
+    Written,
+}
+
 /// Unknown state with made-up values.
 type Assumed = Vec<(Unknown, U256)>;
 
@@ -71,17 +86,17 @@ impl Doubts {
         self.written.extend(writes.map(|(key, _)| variable(Unknown::of(*key), runs)));
     }
 
-    /// Tries the state that one code alone reads in `call`. With `unwritten`, all writes have been
-    /// noted, and the contract's variables that were never written are tried too.
+    /// Tries the state that one code alone reads in `call`, and if it `tries_shared`, what both
+    /// read. All writes must have been noted by then.
     pub(super) fn probe(
         &mut self,
         rig: &mut Rig<'_>,
         call: &Agreed<'_>,
-        unwritten: bool,
+        tries_shared: bool,
     ) -> Result<Option<Box<Counterexample>>> {
         let plain = self.run(rig, call, &[])?;
-        if plain.ran
-            && !plain.excused
+        // The manifest may excuse a call that is refused or malformed, whatever the migration did.
+        if !plain.succeeded.expected.is_empty()
             && self.migrated.insert(rig.stage.name.clone())
             && let Some(doubt) = probe_migration(rig, call)?
         {
@@ -90,36 +105,45 @@ impl Doubts {
         let (one_sided, contract) = (plain.one_sided(), rig.stage.contract);
         let shared = plain.unknown().filter(|it| it.slot().is_some() && !one_sided.contains(it));
         let shared = shared.take(4 * MAX_SLOTS).collect_vec();
-        let is_own = |it: &Unknown| unwritten && it.slot().is_some_and(|(at, _)| at == contract);
-        let has_own = shared.iter().any(is_own);
-        if !plain.ran || self.gas > MAX_GAS || (one_sided.is_empty() && !has_own) {
+        let has_shared = tries_shared && !shared.is_empty();
+        if !plain.ran || self.gas > MAX_GAS || (one_sided.is_empty() && !has_shared) {
             return Ok(None);
         }
 
         let (_, runs) = rig.trace(&mut call.worlds.clone(), call.step)?;
         let succeeded = plain.deployed.outcome.success == Some(true);
-        let is_unwritten =
-            |it: &&Unknown| is_own(it) && !self.written.contains(&variable(**it, &runs));
-        let constants = shared.iter().filter(is_unwritten).copied().collect_vec();
-        let [one_sided, constants] = [one_sided, constants].map(|slots| {
-            let mut is_fresh = |slot: &Unknown| {
-                let key = (plain.function, variable(*slot, &runs), succeeded);
+        let is_written = |it: &Unknown| self.written.contains(&variable(*it, &runs));
+        let is_own = |it: &Unknown| it.slot().is_some_and(|(owner, _)| owner == contract);
+        // The manifest cannot call a variable unused that the deployed code writes.
+        let is_open = |it: &Unknown| {
+            !is_settled(*it, rig, &runs) && (is_written(it) || !is_new(*it, rig, preimage(&runs)))
+        };
+        let open = shared.iter().copied().filter(|it| tries_shared && is_open(it));
+        let (written, unwritten) = open.partition(|it| is_own(it) && is_written(it));
+        let groups: [(_, Vec<_>); 3] = [
+            (Ground::OneSided, one_sided.into_iter().filter(is_open).collect()),
+            (Ground::Unwritten, unwritten),
+            (Ground::Written, written),
+        ];
+
+        // What a slot does may show only once the amounts around it are not zero either.
+        let funded = shared.iter().map(|slot| (*slot, AMPLE)).collect_vec();
+        for (ground, slots) in groups {
+            let is_fresh = |slot: &Unknown| {
+                // The variables of other contracts cannot be told apart, since their hashes are not kept.
+                let other = slot.slot().filter(|_| !is_own(slot)).map(|it| Unknown::Account(it.0));
+                let key =
+                    (plain.function, other.unwrap_or_else(|| variable(*slot, &runs)), succeeded);
                 let tried = self.tried.entry(key).or_default();
                 *tried = tried.saturating_add(1);
                 *tried <= MAX_CALLS
             };
-            let open = slots.into_iter().filter(|slot| is_in_doubt(*slot, rig, &runs));
-            open.filter(|slot| is_fresh(slot)).take(MAX_SLOTS).collect_vec()
-        });
-
-        // What a slot does may show only once the amounts around it are not zero either.
-        let funded = shared.iter().map(|slot| (*slot, AMPLE)).collect_vec();
-        for (slots, are_shared) in [(one_sided, false), (constants, true)] {
+            let slots = slots.into_iter().filter(is_fresh).take(MAX_SLOTS).collect_vec();
             let together = (slots.len() > 1).then(|| slots.clone());
             for slots in slots.iter().map(|slot| vec![*slot]).chain(together) {
                 let around = funded.iter().filter(|(slot, _)| !slots.contains(slot)).copied();
                 for around in [Vec::new(), around.collect()].into_iter().dedup() {
-                    if let Some(doubt) = self.vary(rig, call, &slots, around, are_shared)? {
+                    if let Some(doubt) = self.vary(rig, call, &slots, around, ground)? {
                         return Ok(Some(doubt));
                     }
                 }
@@ -135,32 +159,51 @@ impl Doubts {
         call: &Agreed<'_>,
         slots: &[Unknown],
         around: Assumed,
-        are_shared: bool,
+        ground: Ground,
     ) -> Result<Option<Box<Counterexample>>> {
-        if !around.is_empty() && self.run(rig, call, &around)?.failure.is_some() {
+        let before = self.run(rig, call, &around)?;
+        if before.failure.is_some() {
             return Ok(None);
         }
         let with = |value: U256| -> Assumed {
             slots.iter().map(|slot| (*slot, value)).chain(around.iter().copied()).collect()
         };
         let mut values = [&VALUES[..], &[call.step.from.into_word().into()]].concat();
-        if !are_shared {
+        if ground == Ground::OneSided {
             values.push(U256::MAX);
             values.extend(self.compared_with(rig, call, &with(VALUES[2]))?);
         }
+        let counts = |compared: &Compared| {
+            compared.failure.as_ref().is_some_and(|cause| is_telling(cause, ground))
+        };
         let mut seen = Vec::new();
         for value in values {
-            let compared = self.run(rig, call, &with(value))?;
+            let mut assumed = with(value);
+            let mut compared = self.run(rig, call, &assumed)?;
             // Where a wider value means nothing new to the deployed code, its type has no such bits.
             let mut behaviour =
                 (compared.deployed.outcome.clone(), compared.deployed.output.clone());
             behaviour.0.gas_used = 0;
-            let is_possible = !(are_shared && seen.contains(&behaviour));
+            let is_possible = ground == Ground::OneSided || !seen.contains(&behaviour);
             seen.push(behaviour);
-            if is_possible
-                && compared.failure.as_ref().is_some_and(is_telling)
-                && let Some(doubt) = confirm(rig, call, &with(value))?
-            {
+            let mut differs = is_possible && counts(&compared);
+
+            // A value may open the way to more unknown state, as a length does to an array's items.
+            let revealed = compared.unknown().filter(|it| !before.unknown().contains(it));
+            let revealed =
+                revealed.filter(|it| it.slot().is_some() && rig.stage.basis != Basis::Spare);
+            let revealed = revealed.take(MAX_REVEALED).collect_vec();
+            if compared.failure.is_none() && !revealed.is_empty() && value <= VALUES[1] {
+                let (_, runs) = rig.trace(&mut call.assuming(&assumed), call.step)?;
+                let is_used = |it: &&Unknown| !is_new(**it, rig, preimage(&runs));
+                // The factor is large enough for a product of two to survive a division.
+                let factor = value * U256::from(1_000_000);
+                assumed.extend(revealed.iter().filter(is_used).map(|slot| (*slot, factor)));
+                compared = self.run(rig, call, &assumed)?;
+                differs =
+                    compared.failure.as_ref().is_some_and(|it| is_telling(it, Ground::Written));
+            }
+            if differs && let Some(doubt) = confirm(rig, call, &assumed)? {
                 return Ok(Some(doubt));
             }
             if self.gas > MAX_GAS {
@@ -246,9 +289,34 @@ fn confirm(
     Ok(Some(doubt))
 }
 
+/// Whether the real value of an unknown variable could do away with `failure`, as when the port
+/// has a constant in its place.
+pub(super) fn rests_on_a_guess(rig: &Rig<'_>, failure: &Counterexample) -> Result<bool> {
+    let (Cause::Differs(judged), Basis::Recorded) = (&failure.cause, failure.basis) else {
+        return Ok(false);
+    };
+    let port = &judged.runs.actual;
+    let is_dropped = |it: &&Unknown| {
+        it.slot().is_some_and(|(_, slot)| !is_hash(slot)) && !port.unknown().contains(it)
+    };
+    let dropped = failure.guessed.iter().filter(is_dropped).take(MAX_SLOTS).collect_vec();
+    let answers = port.run.output.chunks_exact(32).take(4).map(U256::from_be_slice);
+    let values = answers.chain([U256::ONE]);
+    for (slot, value) in dropped.into_iter().cartesian_product(values.collect_vec()) {
+        let (mut stage, extension) = (rig.stage.clone(), Default::default());
+        stage.invent(*slot, value);
+        if let Ok(mut rig) = Rig::new(&stage, rig.catalog, rig.port, &extension)
+            && rig.first_failure(&mut failure.steps.clone(), &mut 0)?.is_none()
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// Whether a failure comes from what a value means, and not from its being no value of its type:
 /// an endless length, or what Solidity refuses as an enum, a string or an array.
-fn is_telling(cause: &Cause) -> bool {
+fn is_telling(cause: &Cause, ground: Ground) -> bool {
     let Cause::Differs(judged) = cause else { return false };
     let ends = [&judged.runs.expected, &judged.runs.actual].map(|trace| trace.frames.first());
     let is_invalid = |output: &[u8]| {
@@ -256,15 +324,16 @@ fn is_telling(cause: &Cause) -> bool {
     };
     let ends = || ends.iter().flatten();
     matches!(judged.verdict, Err(Fault::Differs(_) | Fault::Allowance(..)))
-        && ends().any(|frame| frame.end == End::Ok)
+        && ends().filter(|frame| frame.end == End::Ok).count()
+            > usize::from(ground == Ground::Written)
         && !ends().any(|frame| frame.end == End::OutOfGas || is_invalid(&frame.output))
 }
 
-/// Whether neither a node nor the manifest vouches that a slot, and all like it, are zero.
-fn is_in_doubt(unknown: Unknown, rig: &Rig<'_>, runs: &Sides<Trace>) -> bool {
-    let is_known = rig.stage.is_zero(&unknown)
-        && (rig.stage.basis == Basis::Spare || variable(unknown, runs) == unknown);
-    !is_known && !is_new(unknown, rig, preimage(runs))
+/// Whether a node vouches that a slot, and all like it, are zero.
+fn is_settled(unknown: Unknown, rig: &Rig<'_>, runs: &Sides<Trace>) -> bool {
+    let is_own = unknown.slot().is_some_and(|(owner, _)| owner == rig.stage.contract);
+    rig.stage.is_zero(&unknown)
+        && (rig.stage.basis == Basis::Spare || (is_own && variable(unknown, runs) == unknown))
 }
 
 fn is_new(unknown: Unknown, rig: &Rig<'_>, preimage: impl Fn(U256) -> Option<[U256; 2]>) -> bool {

@@ -1,9 +1,8 @@
 //! What all seeds of a port share, and the course of one seed.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use alloy_primitives::{B256, Selector, keccak256};
+use alloy_primitives::{B256, keccak256};
 use itertools::Itertools;
 
 use super::deployed::Deployed;
@@ -14,8 +13,7 @@ use super::search::Search;
 use super::stage::{Basis, Stages, is_hash};
 use super::{Extension, FuzzSpec, Fuzzed, Totals};
 use crate::backfill::Backfill;
-use crate::code::Program;
-use crate::entry_point::EntryPoint;
+use crate::entry_point::{EntryPoint, Functions};
 use crate::error::{Error, Result};
 use crate::outcome::Sides;
 use crate::port::{Port, PortSpec, Unplaced};
@@ -40,7 +38,7 @@ pub struct Fuzzer {
     pub(super) extension: Extension,
     deployed: Deployed,
     /// The functions of each code.
-    functions: Sides<BTreeSet<Selector>>,
+    functions: Sides<Functions>,
     /// Only a recorded world has state to fetch.
     fetcher: Option<Mutex<Fetcher>>,
     known: Mutex<Arc<Known>>,
@@ -63,12 +61,13 @@ impl Fuzzer {
         extension: Extension,
     ) -> Result<Self> {
         let deployed = Deployed::find(&spec.fuzz, port.target, library, backfill)?;
-        let mut functions = Sides::new(&deployed.code, &port.artifact.runtime)
-            .map(|it| Program::new(it).selectors());
-        functions.actual.extend(port.declared());
+        let functions = Sides::new(
+            Functions::of([&deployed.code], []),
+            Functions::of([&port.artifact.runtime], port.declared()),
+        );
         let mut accepts = port.accepts.iter();
         if let Some(accept) =
-            accepts.find(|it| functions.expected.iter().any(|old| it.calls_new(*old)))
+            accepts.find(|it| functions.expected.all.iter().any(|old| it.calls_new(*old)))
         {
             let cause = format!("`{accept}` names a function that the deployed code has");
             return Err(Error::Config(cause));
@@ -155,7 +154,7 @@ impl Fuzzer {
 
         let (calls, mut fuzzed) = (self.spec.runs() * self.spec.steps(), Fuzzed::default());
         let placement = &first.rigs[0].placement;
-        fuzzed.totals.coverage.actual.exercised.succeeded.extend(&placement.migrations);
+        fuzzed.totals.coverage.actual.exercised.add_migrations(&placement.migrations);
         fuzzed.totals.accepted.extend(placement.accepted.iter().map(|at| (*at, 1)));
         first.count_reads(self.is_online());
         first.run(calls, for_mutants, &mut fuzzed)?;
@@ -199,9 +198,9 @@ impl Fuzzer {
         let missing = [(expected, &self.functions.expected), (actual, &self.functions.actual)].map(
             |(coverage, functions)| {
                 let mut exercised = coverage.exercised.clone();
-                exercised
-                    .succeeded
-                    .extend(self.deployed.recorded.iter().flat_map(|it| &it.succeeded));
+                let real = self.deployed.recorded.iter().flat_map(|it| &it.succeeded);
+                exercised.succeeded.extend(real.clone());
+                exercised.acted.extend(real);
                 exercised.missing(functions)
             },
         );

@@ -10,7 +10,7 @@ use super::dice::Dice;
 use super::layout::{self, Kind};
 use crate::abi::{self, MAX_CALLDATA_BYTES};
 use crate::exec::Run;
-use crate::world::Field;
+use crate::world::{Field, World};
 
 /// How many values a session remembers of each sort.
 const REMEMBERED: usize = 24;
@@ -184,6 +184,13 @@ impl Generator<'_> {
                 };
                 edit(&mut step.input, |input| layout::write(input, at, new));
             }
+        }
+    }
+
+    /// Has the sender of `step` make it through a contract, which shows a check of `tx.origin`.
+    pub(super) fn relay(&self, step: &mut Step, world: &World) {
+        if world.get(step.from).is_none_or(|sender| !sender.has_code()) {
+            (step.origin, step.from) = (Some(step.from), actors::accepter());
         }
     }
 

@@ -48,6 +48,8 @@ pub use self::totals::{Tally, Totals};
 pub struct Step {
     /// Its `msg.sender`, which may be a contract.
     pub from: Address,
+    /// Its `tx.origin`, if `from` is a contract. By default that is `alice`.
+    pub origin: Option<Address>,
     /// The account that it calls.
     pub to: Address,
     /// In wei.

@@ -253,10 +253,9 @@ impl<'a> Rig<'a> {
 
     pub(super) fn transaction(&self, world: &World, step: &Step) -> Message {
         let is_contract = || world.get(step.from).is_some_and(|account| account.has_code());
-        let origin = self
-            .stage
-            .origin
-            .unwrap_or_else(|| if is_contract() { actors::people()[0].address } else { step.from });
+        let behind = || step.origin.unwrap_or(actors::people()[0].address);
+        let origin =
+            self.stage.origin.unwrap_or_else(|| if is_contract() { behind() } else { step.from });
         let mut call = free_call(origin, step.to, step.input.clone());
         (call.tx.value, call.tx.gas_limit) =
             (step.value, self.stage.gas.of(&step.input, AMPLE_GAS));

@@ -87,7 +87,7 @@ impl Start {
             Target::Proxy(_) if is_direct => Target::Address(self.contract),
             target => target,
         };
-        let migrated = (!is_direct || self.contract == present.contract).then_some(self.contract);
+        let migrated = (self.basis != Basis::Spare).then_some(self.contract);
         let sites =
             Sites { implementation: self.implementation, accounts: migrated.into_iter().collect() };
         let mut stage = present.at(self.contract, target, sites);

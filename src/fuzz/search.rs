@@ -11,7 +11,7 @@ use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use super::dice::Dice;
-use super::doubt::{Agreed, Doubts};
+use super::doubt::{Agreed, Doubts, rests_on_a_guess};
 use super::extension::Scene;
 use super::generate::{Generator, Memory, edit};
 use super::probe::Feedback;
@@ -22,6 +22,7 @@ use super::{Counterexample, Fuzzed, Step, Witness, sign};
 use crate::entry_point::EntryPoint;
 use crate::error::{Error, Result};
 use crate::mutant::Reach;
+use crate::verdict::Verdict;
 use crate::world::Unknown;
 
 /// Bounds memory on a contract with endless variety.
@@ -221,9 +222,13 @@ impl<'a> Search<'a> {
     /// the corpus, which has every way that the codes went.
     pub(super) fn run(&mut self, calls: u64, for_mutants: bool, fuzzed: &mut Fuzzed) -> Result<()> {
         if let Some(session) = self.explore(calls)? {
-            let failure = self.rigs[session.stage].shrink(session.steps)?;
-            fuzzed.failure =
-                Some(Counterexample { sought: self.sought.clone(), ..*failure }.into());
+            let rig = &mut self.rigs[session.stage];
+            let mut failure = rig.shrink(session.steps)?;
+            if rests_on_a_guess(rig, &failure)? {
+                failure.verdict = Verdict::Incomplete;
+            }
+            failure.sought.clone_from(&self.sought);
+            fuzzed.failure = Some(failure);
         }
         let covered = std::mem::replace(&mut self.covered, self.corpus.len());
         for Find { point, step } in &self.corpus[covered..] {
@@ -276,9 +281,9 @@ impl<'a> Search<'a> {
         for Find { point, step } in self.one_sided.iter().chain(&self.corpus) {
             let rig = &mut self.rigs[point.session.stage];
             let call = Agreed { history: &point.session.steps, worlds: &point.worlds, step };
-            // A manifest's world, or a spare one, is meant to have nothing but what it says.
-            let unwritten = matches!(rig.stage.basis, Basis::Recorded | Basis::Empty);
-            if let Some(doubt) = self.doubts.probe(rig, &call, unwritten)? {
+            // A spare world is meant to be empty.
+            let tries_shared = rig.stage.basis != Basis::Spare;
+            if let Some(doubt) = self.doubts.probe(rig, &call, tries_shared)? {
                 return Ok(Some(Counterexample { sought: self.sought.clone(), ..*doubt }.into()));
             }
         }
@@ -443,6 +448,7 @@ impl<'a> Search<'a> {
             7 if step.selector().is_some() => {
                 edit(&mut step.input, |input| generator.miss_selector(input))
             }
+            8 if generator.dice.one_in(2) => generator.relay(&mut step, &point.worlds.deployed),
             _ => {}
         }
         step

@@ -153,6 +153,7 @@ impl Shrinker<'_, '_> {
                 self.attempt(|steps| steps.get_mut(at).into_iter().for_each(change))
             };
             change(|step| step.reentry.clear())?;
+            change(|step| step.origin = None)?;
             change(|step| cut(step, |length| length.saturating_sub(4) / 32 * 32 + 4))?;
             while change(|step| cut(step, |length| length.saturating_sub(32).max(4)))? {}
             change(|step| {

@@ -87,6 +87,10 @@ impl Placement {
 }
 
 impl Port {
+    pub(crate) fn has_migration(&self) -> bool {
+        !self.migration.is_empty()
+    }
+
     /// `setup` is that of the deployed code's run.
     pub(crate) fn place(&self, setup: Setup<'_>, sites: &Sites) -> Result<Placement, Unplaced> {
         let twist = self.patch.as_ref().and_then(|patch| patch.twist);
@@ -106,7 +110,7 @@ impl Port {
                 }
             }
         }
-        if !self.migration.is_empty() && !sites.accounts.is_empty() {
+        if self.has_migration() && !sites.accounts.is_empty() {
             self.migrate(setup, &sites.accounts, &mut placement)?;
         }
         Ok(placement)

@@ -80,6 +80,7 @@ fn never_succeeded(entries: &[EntryPoint], port: &Port) -> String {
         entries.iter().map(|entry| format!("  {}{}\n", entry.name(&port.abi), noted(entry)));
     format!(
         "No check got a call of {} to succeed, so nothing is known of what {} then:\n{}\n\
+         A function that can write counts only once it has written.\n\
          Record a transaction that does, fetch state with a node in ETH_RPC_URL, or give the fuzzer a \
          world or more runs under [port.{}.fuzz]. To accept the gap:\n{}",
         if entries.len() == 1 { "this function" } else { "these functions" },

@@ -26,11 +26,18 @@ pub(crate) fn counterexample(failure: &Counterexample, port: &Port) -> String {
         }
         Cause::Invariant(name) => Some(format!("the port breaks the invariant: {name}")),
     };
-    let doubt = "the codes agree only as long as state that nobody knows is taken for zero. With \
-                 other values there, they differ after ";
+    let doubt = match (failure.verdict, failure.invented.is_empty()) {
+        (Verdict::Incomplete, true) => {
+            "the codes may differ only because state that nobody knows is taken for zero, after "
+        }
+        (Verdict::Incomplete, false) => {
+            "the codes agree only as long as state that nobody knows is taken for zero. With other \
+             values there, they differ after "
+        }
+        _ => "",
+    };
     let mut text = format!(
-        "{}{} {} from {}:\n{calls}\nIn the last, {}",
-        if failure.verdict == Verdict::Incomplete { doubt } else { "" },
+        "{doubt}{} {} from {}:\n{calls}\nIn the last, {}",
         failure.steps.len(),
         if failure.steps.len() == 1 { "call" } else { "calls" },
         failure.world,
@@ -102,7 +109,10 @@ fn made_up(failure: &Counterexample, port: &Port) -> String {
         (Basis::Spare, _) => last_resort("That world was tried", failure, port),
     };
     if failure.verdict == Verdict::Incomplete {
-        text += "\n\nIf the chain has never used a slot or a mapping, accept it with `new = true`.";
+        text += "\n\nA node cannot settle a whole mapping. If the chain has never used a slot or a \
+                 mapping, accept it with `new = true`, and name a mapping's `layout`.";
+    } else if failure.basis == Basis::Recorded && !failure.files.is_empty() {
+        text += "\n\nA saved failure keeps that state. Delete it if the chain has never had it.";
     }
     text
 }
@@ -132,6 +142,9 @@ fn call(step: &Step, failure: &Counterexample, port: &Port) -> String {
         step.selector().is_some_and(|selector| failure.abi.functions().contains_key(&selector));
     let abi = if theirs { &failure.abi } else { &port.abi };
     let mut text = format!("{:#x} calls {:#x} {}", step.from, step.to, abi.call(&step.input));
+    if let Some(origin) = step.origin {
+        let _ = write!(text, " in a transaction of {origin:#x}");
+    }
     if !step.value.is_zero() {
         let _ = write!(text, " with {} wei", step.value);
     }

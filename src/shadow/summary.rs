@@ -48,7 +48,7 @@ impl Summary {
         if judged.verdict.is_ok() {
             coverage.expected.exercised.succeeded.extend(judged.runs.expected.successes());
             coverage.actual.exercised.succeeded.extend(judged.runs.actual.successes());
-            coverage.actual.exercised.succeeded.extend(&judged.migrations);
+            coverage.actual.exercised.add_migrations(&judged.migrations);
         }
         let ran = judged.runs.actual.frames.iter().any(|frame| frame.replaced);
         let accepted = judged.accepted.iter().map(|at| (*at, 1)).collect();

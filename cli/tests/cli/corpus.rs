@@ -28,26 +28,24 @@ pub(crate) fn run(arguments: &[&str]) -> Ran {
     )
 }
 
+/// Runs every check of a port on the mainnet blocks, with as much fuzzing as a user gets.
+fn check_on_mainnet(arguments: &[&str]) -> Ran {
+    Ran::of(
+        Sandbox::new()
+            .command(env!("CARGO_BIN_EXE_shadowtest"))
+            .env("SHADOWTEST_CACHE", repository("target/shadowtest-cache"))
+            .args(["test", "--fixtures", &corpus("mainnet")])
+            .args(["--skip", "replay::", "--skip", "chain::"])
+            .args(arguments),
+    )
+}
+
 fn planted(name: &str) -> Ran {
     let (code, port) = (
         corpus(&format!("code/{}.hex", name.split('.').next().unwrap())),
         corpus(&format!("planted/{name}.hex")),
     );
-    run(&[
-        "test",
-        "--fixtures",
-        &corpus("mainnet"),
-        "--replaces",
-        &code,
-        "--runtime",
-        &port,
-        "--skip",
-        "replay::",
-        "--skip",
-        "chain::",
-        "--skip",
-        "fuzz",
-    ])
+    check_on_mainnet(&["--replaces", &code, "--runtime", &port])
 }
 
 #[test]
@@ -84,7 +82,10 @@ fn planted_changes_get_their_verdicts() {
     planted("weth9.bug-spends-unlimited-allowance").fails().says("which is slot 4[0x");
     planted("weth9.bug-no-stipend").fails().says("- a fixed 2300 gas");
     let dearer = planted("weth9.dearer-every-call").fails();
-    assert_eq!(dearer.trials("FAILED").len(), 18);
+    assert_eq!(
+        dearer.trials("FAILED").iter().filter(|name| name.starts_with("shadow::")).count(),
+        18
+    );
     assert_eq!(
         dearer
             .text
@@ -135,8 +136,7 @@ fn a_contract_without_a_manifest_has_each_function_called_successfully() {
 fn the_mainnet_ports_pass_for_less_gas() {
     for port in ["weth9", "uniswap-v2-pair", "usdt", "usdc-proxy"] {
         let config = repository(&format!("ports/{port}/shadowtest.toml"));
-        let ran =
-            run(&["test", "summary::", "--config", &config, "--fixtures", &corpus("mainnet")]);
+        let ran = check_on_mainnet(&["--config", &config]);
         ran.passes().says("0 different, 0 unchecked").says("with the port (-").omits("accepted in");
     }
 }

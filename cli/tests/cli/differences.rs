@@ -81,3 +81,10 @@ fn what_a_migration_writes_differs_until_it_is_accepted() {
     let upgrade = Upgrade::of("Pinged");
     upgrade.choose("Migrating", &manifest(7, "").replace("fuzz.runs = 100", "")).is("differs");
 }
+
+#[test]
+fn a_check_of_the_origin_shows_when_the_real_owner_calls_through_a_contract() {
+    let upgrade = Upgrade::of("SenderOwned");
+    upgrade.choose("SenderOwned", "").with_node_is("passed");
+    upgrade.choose("OriginOwned", "").with_node_is("differs").says("in a transaction of");
+}

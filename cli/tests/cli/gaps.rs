@@ -10,7 +10,12 @@ use crate::verdicts::CONTRACTS;
 
 #[test]
 fn a_function_that_never_succeeds_is_a_gap_until_it_is_accepted() {
-    for (contract, function) in [("Airdrop", "claim(bytes32)"), ("Backdoor", "fallback")] {
+    for (contract, function) in [
+        ("Airdrop", "claim(bytes32)"),
+        ("Batch", "claimAll(bytes32[])"),
+        ("Backdoor", "fallback"),
+        ("Commanded", "fallback"),
+    ] {
         let upgrade = Upgrade::of(contract);
         let ran = upgrade.choose(contract, "").is("incomplete");
         assert_eq!(ran.trials("FAILED"), ["summary::p"]);
@@ -196,4 +201,39 @@ fn a_port_that_cannot_be_put_in_place_fails_every_check() {
     let kinds = ran.trials("FAILED").into_iter().map(|trial| trial.split("::").next().unwrap());
     assert!(kinds.eq(["fuzz", "fuzz", "fuzz_block", "shadow", "summary"]), "{}", ran.text);
     upgrade.sandbox.fuzz(&["mutant::", "--mutants", "3"]).fails().says("must pass first");
+}
+
+#[test]
+fn entries_that_no_session_fills_are_tried_with_other_values() {
+    let upgrade = Upgrade::of("RightLedger");
+    upgrade.choose("RightLedger", "").is("passed");
+    for port in ["WrongRate", "WrongSum", "WrongTotal"] {
+        upgrade.choose(port, "").with_node_is("incomplete").says("was made up");
+    }
+    // A world of the manifest says nothing about the state that it leaves out.
+    upgrade.choose("WrongRate", "fuzz.setup = [{ call = 'ping()' }]").is("incomplete");
+}
+
+#[test]
+fn entries_of_another_contract_are_tried_too() {
+    let upgrade = Upgrade::of("Rewarding");
+    upgrade.choose("Rewarding", "").with_node_is("passed");
+    upgrade.choose("Overpaying", "").with_node_is("incomplete").says("was made up");
+}
+
+#[test]
+fn a_constant_in_place_of_an_unknown_variable_is_a_gap_that_a_node_closes() {
+    let upgrade = Upgrade::of("StoredDecimals");
+    upgrade.choose("ConstantDecimals", "").is("incomplete").says("may differ only because");
+    upgrade.with_node_is("passed");
+}
+
+#[test]
+fn a_migration_does_not_close_the_initialiser_of_a_fresh_deployment() {
+    let upgrade = Upgrade::behind_proxy("Versioned");
+    upgrade.anvil.call(upgrade.contract, "initialize()", &[]);
+    upgrade.anvil.mine();
+    let manifest = "migration = [{ call = 'reinitialize()' }]\naccept = [\
+        { slot = 1, reason = 'r' }, { new_function = 'reinitialize()', reason = 'r' }]";
+    upgrade.pinged().choose("Reinitialized", manifest).with_node_is("passed");
 }

@@ -64,8 +64,8 @@ fn a_failure_that_cannot_be_saved_is_still_shown() {
 
 #[test]
 fn a_saved_failure_on_a_guess_yields_to_the_node() {
-    let upgrade = Upgrade::of("Configured");
-    upgrade.choose("FixedRate", "").is("differs").says("is read as empty");
+    let upgrade = Upgrade::of("StoredUnit");
+    upgrade.choose("ConstantUnit", "").is("differs").says("is read as empty");
     upgrade.with_node_is("passed");
 }
 

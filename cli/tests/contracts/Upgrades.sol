@@ -356,3 +356,165 @@ contract WrongAtTwo is Counter {
         return count == 2 ? 0 : count;
     }
 }
+
+/// Each function hides its work: behind a proof, a length, unknown entries, or another's storage.
+contract Batch is Pinged {
+    uint256 private paid;
+
+    function claimAll(bytes32[] calldata proofs) external {
+        for (uint256 i; i < proofs.length; i++) {
+            require(keccak256(abi.encode(proofs[i])) == bytes32(uint256(0x5ec2e7)));
+            paid++;
+        }
+    }
+}
+
+contract Commanded is Pinged {
+    uint256 private commands;
+
+    fallback() external {
+        require(msg.data.length == 153 && msg.data[0] == 0x2a);
+        commands++;
+    }
+}
+
+abstract contract Ledger is Pinged {
+    struct Grant {
+        uint256 amount;
+        uint256 rate;
+        uint256 active;
+    }
+
+    struct Position {
+        uint128 legacy;
+        uint128 current;
+    }
+
+    mapping(address holder => Grant) internal grants;
+    mapping(address holder => uint256[]) internal lots;
+    mapping(address holder => Position) internal positions;
+
+    function add(uint64 amount) external {
+        positions[msg.sender].current += amount;
+    }
+
+    function due(address holder) external view returns (uint256) {
+        Grant storage grant = grants[holder];
+        return grant.active == 0 ? 0 : grant.amount * grant.rate / (fault() == 1 ? 1000 : 10_000);
+    }
+
+    function sum(address holder) external view returns (uint256 all) {
+        for (uint256 i; i < lots[holder].length; i++) {
+            all = (fault() == 2 ? 0 : all) + lots[holder][i];
+        }
+    }
+
+    function total(address holder) external view returns (uint256) {
+        return uint256(fault() == 3 ? 0 : positions[holder].legacy) + positions[holder].current;
+    }
+
+    function fault() internal pure virtual returns (uint256);
+}
+
+contract RightLedger is Ledger {
+    function fault() internal pure override returns (uint256) {
+        return 0;
+    }
+}
+
+contract WrongRate is Ledger {
+    function fault() internal pure override returns (uint256) {
+        return 1;
+    }
+}
+
+contract WrongSum is Ledger {
+    function fault() internal pure override returns (uint256) {
+        return 2;
+    }
+}
+
+contract WrongTotal is Ledger {
+    function fault() internal pure override returns (uint256) {
+        return 3;
+    }
+}
+
+contract SenderOwned is Pinged {
+    address private owner = msg.sender;
+    uint256 private value;
+
+    function set(uint256 next) external {
+        require(msg.sender == owner);
+        value = next;
+    }
+}
+
+contract OriginOwned is Pinged {
+    address private owner = msg.sender;
+    uint256 private value;
+
+    function set(uint256 next) external {
+        // solhint-disable-next-line avoid-tx-origin
+        require(msg.sender == owner || tx.origin == owner);
+        value = next;
+    }
+}
+
+contract StoredDecimals is Pinged {
+    uint8 public decimals = 18;
+}
+
+contract ConstantDecimals is Pinged {
+    function decimals() external pure returns (uint8) {
+        return 18;
+    }
+}
+
+contract Versioned is Pinged {
+    uint256 internal version;
+
+    function initialize() external {
+        require(version == 0);
+        version = 1;
+    }
+}
+
+contract Reinitialized is Versioned {
+    function reinitialize() external {
+        require(version < 2);
+        version = 2;
+    }
+}
+
+contract StoredUnit is Pinged {
+    uint8 private decimals = 18;
+
+    function unit() external view returns (uint256) {
+        return 10 ** decimals;
+    }
+}
+
+contract ConstantUnit is Pinged {
+    function unit() external pure returns (uint256) {
+        return 1e18;
+    }
+}
+
+contract Rewarding is Pinged {
+    RightLedger private ledger = new RightLedger();
+
+    function reward(address holder) external view returns (uint256) {
+        return ledger.due(holder) / share();
+    }
+
+    function share() internal pure virtual returns (uint256) {
+        return 2;
+    }
+}
+
+contract Overpaying is Rewarding {
+    function share() internal pure override returns (uint256) {
+        return 1;
+    }
+}

@@ -16,7 +16,7 @@ use crate::world::Unknown;
 const MAX_PROXY_SLOTS: usize = 8;
 
 /// The spare groups that go with the `first`. A world in which the port cannot be put in place,
-/// since its migration needs the real state, is left out.
+/// since its constructor needs the real state, is left out.
 pub(super) fn groups(first: &Stages, port: &Port) -> Result<Vec<Stages>> {
     let (main, catalog) = (&first.all[0], &first.catalog);
     let mut groups = Vec::new();
@@ -38,7 +38,8 @@ pub(super) fn groups(first: &Stages, port: &Port) -> Result<Vec<Stages>> {
         Basis::Empty => vec![empty],
         _ => [empty].into_iter().chain(is_opened.then_some(opened)).collect(),
     };
-    add(stages, catalog.clone(), false);
+    // Other functions may need what the migration sets, which these worlds lack.
+    add(stages, catalog.clone(), port.has_migration());
 
     if let Some(implementation) = main.sites.implementation.filter(|it| *it != main.contract) {
         add(vec![direct(main, implementation)], catalog.at(implementation), true);
@@ -46,20 +47,21 @@ pub(super) fn groups(first: &Stages, port: &Port) -> Result<Vec<Stages>> {
     Ok(groups)
 }
 
-/// `main` without the contract's storage, but for what a proxy needs to find the replaced code.
+/// `main` without the contract's storage, but for what a proxy needs to find the replaced code. It
+/// stands for a fresh deployment, which no upgrade migrates.
 fn emptied(main: &Stage, catalog: &Catalog, port: &Port) -> Result<Stage> {
     let mut stage = Stage { name: "empty storage".into(), basis: Basis::Spare, ..main.clone() };
     let own = stage.world.slots.extract_if(|(owner, _), _| *owner == main.contract);
     // What the chain has there is known, so it is no cause for doubt that it is left out here.
     stage.zeros.extend(own.map(|(slot, _)| slot));
     stage.invented.clear();
+    stage.sites.accounts.clear();
 
     let input = catalog.functions.first().map(|it| it.plain_input(Address::ZERO));
     let step = Step { to: main.contract, input: input.unwrap_or_default(), ..Step::default() };
     for _ in 0..MAX_PROXY_SLOTS {
-        let sites = Sites { accounts: Vec::new(), ..stage.sites.clone() };
-        let (unmigrated, extension) = (Stage { sites, ..stage.clone() }, Extension::default());
-        let Ok(mut rig) = Rig::new(&unmigrated, catalog, port, &extension) else { break };
+        let extension = Extension::default();
+        let Ok(mut rig) = Rig::new(&stage, catalog, port, &extension) else { break };
         let compared = rig.compare(&mut rig.start(), &step, &mut Feedback::deaf())?;
         let mut read = compared.deployed.unknown.iter().filter_map(Unknown::slot).rev();
         match read.find_map(|slot| Some((slot, *main.world.slots.get(&slot)?))) {
