@@ -48,6 +48,7 @@ pub(super) struct Comparison {
     pub(super) site: usize,
     pub(super) words: [U256; 2],
     pub(super) ordered: bool,
+    pub(super) by_port: bool,
 }
 
 pub(super) struct Probe<'a> {
@@ -244,7 +245,7 @@ impl Observer for Probe<'_> {
         if let Some(comparisons) =
             self.feedback.comparisons.as_mut().filter(|made| made.len() < 4096)
         {
-            comparisons.push(Comparison { site, words, ordered });
+            comparisons.push(Comparison { site, words, ordered, by_port: self.port.is_some() });
         }
     }
 }

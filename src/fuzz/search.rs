@@ -87,6 +87,8 @@ pub(super) struct Search<'a> {
     pub(super) edges: HashSet<usize>,
     /// Whether it is doing that.
     pub(super) revisiting: bool,
+    /// The sites of the call in hand at which the two codes seem to have different edges.
+    pub(super) suspects: HashSet<usize>,
     steps: u64,
     calls: u64,
     solver_calls: u64,
@@ -165,6 +167,7 @@ impl<'a> Search<'a> {
             attempts: HashMap::default(),
             edges: HashSet::default(),
             revisiting: false,
+            suspects: HashSet::default(),
             steps,
             calls: 0,
             solver_calls: 0,

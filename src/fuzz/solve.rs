@@ -3,7 +3,7 @@
 
 use std::cmp::Ordering;
 
-use alloy_primitives::map::HashMap;
+use alloy_primitives::map::{HashMap, HashSet};
 use alloy_primitives::{Address, U256, U512};
 use itertools::Itertools;
 
@@ -15,7 +15,10 @@ use super::search::{Find, Point, Search, Stop};
 
 /// How often one site is worked on before it is taken for out of reach.
 const ATTEMPTS: u8 = 3;
+/// The same for a site at which the two codes seem to have their edges in different places.
+const SUSPECT_ATTEMPTS: u8 = 48;
 const BISECTIONS: usize = 48;
+const MAX_OPERANDS: usize = 512;
 const MAX_KNOBS: usize = 12;
 
 /// One number of a call that can be turned.
@@ -76,6 +79,7 @@ impl Search<'_> {
             Problem { point: Point::clone(&find.point), steps: vec![find.step.clone()] };
         let history = &find.point.session.steps;
         let made = self.watch(&mut problem, None)?;
+        self.suspects = suspects(&made);
         for back in 0..=history.len().min(2) {
             if !made.iter().any(|comparison| self.is_worth_solving(comparison)) {
                 break;
@@ -114,8 +118,9 @@ impl Search<'_> {
     }
 
     fn is_worth_solving(&self, comparison: &Comparison) -> bool {
-        let untried = self.attempts.get(&comparison.site).is_none_or(|tried| *tried < ATTEMPTS);
-        (untried && self.feedback.is_open(comparison))
+        let tried = self.attempts.get(&comparison.site).copied().unwrap_or(0);
+        (tried < ATTEMPTS && self.feedback.is_open(comparison))
+            || (tried < SUSPECT_ATTEMPTS && self.suspects.contains(&comparison.site))
             || (self.revisiting && self.edges.contains(&comparison.site))
     }
 
@@ -264,6 +269,29 @@ impl Search<'_> {
         let made = self.feedback.comparisons.take().unwrap_or_default();
         tried.map(|_| made)
     }
+}
+
+/// The sites at which both codes compare one large number with two others that are close but not
+/// equal, as they do when a fee or a rounding has changed.
+fn suspects(made: &[Comparison]) -> HashSet<usize> {
+    let [deployed, port] = [false, true].map(|by_port| {
+        let ordered = made.iter().filter(|it| it.ordered && it.by_port == by_port);
+        let either_way = ordered.flat_map(|it @ &Comparison { words: [a, b], .. }| {
+            [(a, (b, it.site)), (b, (a, it.site))]
+        });
+        either_way.filter(|(shared, _)| shared.bit_len() > 16).take(MAX_OPERANDS).into_group_map()
+    });
+    let mut sites = HashSet::default();
+    for (shared, ours) in &deployed {
+        let theirs = port.get(shared).map_or(&[][..], Vec::as_slice);
+        let is_close = |a: U256, b: U256| a.abs_diff(b) < a >> 1;
+        for &(word, site) in ours {
+            let is_matched = theirs.iter().any(|other| other.0 == word);
+            let is_near = theirs.iter().any(|other| is_close(word, other.0));
+            sites.extend((!is_matched && is_near).then_some(site));
+        }
+    }
+    sites
 }
 
 /// Values that would make `a` equal `b`, if one of them is a line, a mask or a field of `old`.

@@ -82,17 +82,11 @@ fn planted_changes_get_their_verdicts() {
     planted("weth9.bug-spends-unlimited-allowance").fails().says("which is slot 4[0x");
     planted("weth9.bug-no-stipend").fails().says("- a fixed 2300 gas");
     let dearer = planted("weth9.dearer-every-call").fails();
-    assert_eq!(
-        dearer.trials("FAILED").iter().filter(|name| name.starts_with("shadow::")).count(),
-        18
-    );
-    assert_eq!(
-        dearer
-            .text
-            .matches("newly runs out of gas because the port costs more; the transaction now fails")
-            .count(),
-        18
-    );
+    let shadows = dearer.trials("FAILED").into_iter().filter(|name| name.starts_with("shadow::"));
+    let starved = "newly runs out of gas because the port costs more; the transaction now fails";
+    let reports: Vec<_> = shadows.map(|name| dearer.report(name)).collect();
+    assert_eq!(reports.len(), 18);
+    assert!(reports.iter().all(|report| report.contains(starved)));
 }
 
 #[test]
@@ -137,7 +131,10 @@ fn the_mainnet_ports_pass_for_less_gas() {
     for port in ["weth9", "uniswap-v2-pair", "usdt", "usdc-proxy"] {
         let config = repository(&format!("ports/{port}/shadowtest.toml"));
         let ran = check_on_mainnet(&["--config", &config]);
-        ran.passes().says("0 different, 0 unchecked").says("with the port (-").omits("accepted in");
+        let ran = ran.passes().says("0 different, 0 unchecked").says("with the port (-");
+        // Only generated calls need an accepted difference.
+        let real = ran.stdout.split(" under fuzzing").next().unwrap();
+        assert!(!real.replace("accepted in fuzzing", "").contains("accepted in"), "{real}");
     }
 }
 
