@@ -14,7 +14,7 @@ use shadowtest::mirage::{
 };
 use shadowtest::node::{Node, Recorder};
 use shadowtest::primitives::{Address, B256, U256, keccak256};
-use shadowtest::recording::{Block, Case, Focus, Library, Recording, Stored};
+use shadowtest::recording::{Block, Case, Focus, Recording, RecordingSet, Stored};
 use shadowtest::revm::bytecode::Bytecode;
 use shadowtest::revm::context::Transaction;
 use shadowtest::{
@@ -39,23 +39,23 @@ struct Reads<'a>(&'a World, Mutex<Vec<Key>>);
 fn main() -> Result<()> {
     let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/recordings");
     let fixtures = std::env::var_os("SHADOWTEST_FIXTURES").map_or(example, PathBuf::from);
-    let library = Library::open(&[fixtures], &Rules::default(), &Focus::All);
-    assert!(library.unreadable.is_empty(), "{}", library.unreadable[0].error);
+    let recordings = RecordingSet::open(&[fixtures], &Rules::default(), &Focus::All);
+    assert!(recordings.unreadable.is_empty(), "{}", recordings.unreadable[0].error);
 
     let wanted = |name| std::env::args().skip(1).all(|word| word.starts_with('-') || word == name);
     let benches: [(_, &dyn Fn() -> _); 4] = [
-        ("pool", &|| one_changed_pool(&library)),
+        ("pool", &|| one_changed_pool(&recordings)),
         ("branch", &branching),
         ("swaps", &independent_swaps),
-        ("blocks", &|| real_blocks(&library)),
+        ("blocks", &|| real_blocks(&recordings)),
     ];
     benches.iter().filter(|bench| wanted(bench.0)).try_for_each(|bench| bench.1())
 }
 
 /// In each block, the reserves of the Uniswap V2 pair that trades most are off by a hundredth.
-fn one_changed_pool(library: &Library) -> Result<()> {
+fn one_changed_pool(recordings: &RecordingSet) -> Result<()> {
     let (mut all, mut ran, mut requests, mut blocks, mut depend) = (0, 0, 0, 0, 0);
-    for stored in &library.recordings {
+    for stored in &recordings.readable {
         let recording = stored.recording()?;
         let logs = recording.transactions.iter().flat_map(|tx| &tx.outcome.logs);
         let syncs = logs.filter(|log| log.topics() == [keccak256("Sync(uint112,uint112)")]);
@@ -154,7 +154,7 @@ fn independent_swaps() -> Result<()> {
     }
     let recording =
         Recorder::new(Node::new(&anvil.url)?, Rules::default(), true).block(anvil.mine())?;
-    let (env, mut world) = (Rules::default().env(&recording.block)?, World::default());
+    let (env, mut world) = (recording.block.env(&Rules::default())?, World::default());
     recording.transactions.iter().for_each(|tx| world.fill(&tx.pre));
     let swaps = recording.transactions.iter().map(|tx| tx.message()).collect_vec();
     let run = |threads| {
@@ -173,7 +173,7 @@ fn independent_swaps() -> Result<()> {
     Ok(())
 }
 
-fn real_blocks(library: &Library) -> Result<()> {
+fn real_blocks(recordings: &RecordingSet) -> Result<()> {
     let as_chain = |stored: &Arc<Stored>| -> Result<Box<dyn Fn() + Sync>> {
         let stored = stored.clone();
         Ok(Box::new(move || {
@@ -184,12 +184,12 @@ fn real_blocks(library: &Library) -> Result<()> {
         let upstream = Arc::new(Recordings::new(std::slice::from_ref(stored))?);
         let settings = Settings { mode: Mode::All, rules: Rules::default(), ..Settings::default() };
         let fork = Follower::new(upstream.clone(), upstream.start(), settings)?;
-        let arrival = fork.fetch(stored.number())?.expect("it is recorded");
-        Ok(Box::new(move || drop(fork.clone().follow(arrival.clone()).unwrap())))
+        let fetched = fork.fetch(stored.number())?.expect("it is recorded");
+        Ok(Box::new(move || drop(fork.clone().follow(fetched.clone()).unwrap())))
     };
     for (name, prepare) in [("chain", &as_chain as &dyn Fn(_) -> _), ("all", &in_all_mode)] {
         let (mut totals, mut worst) = ([Duration::ZERO; 2], (f64::MAX, 0));
-        for stored in library.recordings.iter().filter(|stored| stored.listed().len() > 1) {
+        for stored in recordings.readable.iter().filter(|stored| stored.listed().len() > 1) {
             let run = prepare(stored)?;
             let [one, two] = fastest([&|| sequentially(|| time(&run)), &|| time(&run)]);
             totals = [totals[0] + one, totals[1] + two];

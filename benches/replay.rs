@@ -5,26 +5,24 @@ use std::hint::black_box;
 use std::path::{Path, PathBuf};
 
 use criterion::{Criterion, Throughput};
-use shadowtest::port::Port;
 use shadowtest::primitives::U256;
-use shadowtest::recording::{Case, Focus, Library};
+use shadowtest::recording::{Case, Focus, RecordingSet};
 use shadowtest::revm::database::{CacheDB, EmptyDB};
 use shadowtest::revm::state::AccountInfo;
 use shadowtest::revm::{Context, ExecuteEvm, MainBuilder, MainContext};
-use shadowtest::shadow::shadow;
-use shadowtest::{Account, Config, Options, replay};
+use shadowtest::{Account, Config, Options, Port, replay, shadow};
 
 fn main() -> shadowtest::Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let fixtures = std::env::var_os("SHADOWTEST_FIXTURES")
         .map_or(root.join("fixtures/recordings"), PathBuf::from);
-    let library = Library::open(&[fixtures], &Default::default(), &Focus::All);
-    assert!(library.unreadable.is_empty(), "{}", library.unreadable[0].error);
+    let recordings = RecordingSet::open(&[fixtures], &Default::default(), &Focus::All);
+    assert!(recordings.unreadable.is_empty(), "{}", recordings.unreadable[0].error);
     let cases: Vec<_> =
-        library.transactions().map(|(stored, at)| stored.case(at)).collect::<Result<_, _>>()?;
+        recordings.transactions().map(|(stored, at)| stored.case(at)).collect::<Result<_, _>>()?;
 
     let mut criterion = Criterion::default().sample_size(10).configure_from_args();
-    replays(&mut criterion, &library, &cases);
+    replays(&mut criterion, &recordings, &cases);
     for folder in root.join("ports").read_dir().into_iter().flatten().flatten() {
         for spec in Config::load(&Options { home: folder.path(), ..Options::default() })?.ports {
             let loads = |case: &&Case| {
@@ -40,7 +38,7 @@ fn main() -> shadowtest::Result<()> {
     Ok(())
 }
 
-fn replays(criterion: &mut Criterion, library: &Library, cases: &[Case]) {
+fn replays(criterion: &mut Criterion, recordings: &RecordingSet, cases: &[Case]) {
     let mut databases: Vec<_> = cases.iter().map(database).collect();
     let mut group = criterion.benchmark_group("replay");
     group.throughput(Throughput::Elements(cases.len() as u64));
@@ -59,7 +57,7 @@ fn replays(criterion: &mut Criterion, library: &Library, cases: &[Case]) {
     group.bench_function("decoded", |bencher| bencher.iter(|| cases.iter().for_each(matches)));
     group.bench_function("from packs", |bencher| {
         bencher.iter(|| {
-            library.transactions().for_each(|(stored, at)| matches(&stored.case(at).unwrap()))
+            recordings.transactions().for_each(|(stored, at)| matches(&stored.case(at).unwrap()))
         });
     });
 }

@@ -6,17 +6,13 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IntoDeserializer, value};
-
-use crate::backfill::Backfill;
-use crate::error::{At, Error, Result};
-use crate::files;
-use crate::fuzz::Effort;
-use crate::mirage::Section;
-use crate::mutant::Kind;
-use crate::port::{PortSpec, PortTable};
-use crate::results::Results;
-use crate::rules::Rules;
+use shadowtest_check::fuzz::Effort;
+use shadowtest_check::mutant::MutantKind;
+use shadowtest_check::{PortSpec, PortTable, Replays, Results};
+use shadowtest_evm::{At, Error, Result, Rules};
+#[cfg(feature = "mirage")]
+use shadowtest_mirage::Section;
+use shadowtest_recording::{Archive, Backfill, Focus, Project, files, keyword};
 
 /// The manifest's name, unless an option gives another.
 pub const MANIFEST: &str = "shadowtest.toml";
@@ -26,26 +22,24 @@ const MAX_MANIFEST_BYTES: u64 = 16 << 20;
 /// What a run is to check.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    /// The folder that new recordings go to.
-    pub record_to: PathBuf,
-    /// Recordings, or folders of them.
-    pub fixtures: Vec<PathBuf>,
-    /// Whether having no recordings at all is ignored in place of failing.
-    pub fixtures_optional: bool,
-    /// The forks of each chain.
-    pub rules: Rules,
+    /// The recordings, the chain's rules and the node.
+    pub project: Project,
     /// The ports, by name.
     pub ports: Vec<PortSpec>,
     /// Where to write coverage by line.
     pub lcov: Option<PathBuf>,
-    /// The manifest, which need not exist.
-    pub manifest: PathBuf,
     /// The `[mirage]` section.
     pub mirage: Section,
     /// Where the results of checks go, or come from.
     pub results: Arc<Results>,
-    /// Where state outside the recordings comes from.
-    pub backfill: Arc<Backfill>,
+}
+
+/// Without Mirage, the one key of its section that still bears on a run.
+#[cfg(not(feature = "mirage"))]
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Section {
+    /// Whether a run of the tests has the `mirage::` trials.
+    pub trials: Option<bool>,
 }
 
 /// Settings from the command line or the environment.
@@ -75,7 +69,7 @@ pub struct Options {
     /// How many mutants to try.
     pub mutants: Option<u64>,
     /// What they change.
-    pub mutant_kind: Option<Kind>,
+    pub mutant_kind: Option<MutantKind>,
     /// A node.
     pub rpc_url: Option<String>,
     /// Other manifests, whose ports are checked too.
@@ -161,6 +155,11 @@ impl Config {
         Ok(Self::new(options, manifest, &path))
     }
 
+    /// The recordings, with their own checks.
+    pub fn replays(&self, focus: &Focus) -> Replays {
+        Replays::new(self.project.recordings(focus), &self.project, self.results.clone())
+    }
+
     /// The port with this name, or else the only one.
     pub fn port(&self, name: Option<&str>) -> Result<&PortSpec> {
         let named = self.ports.iter().filter(|port| name.is_none_or(|name| port.name == name));
@@ -190,10 +189,16 @@ impl Config {
             .iter()
             .chain(&options.more_fixtures)
             .map(|path| options.root.join(path));
+        let archive = options.rpc_url.as_deref().map(|url| connect(url, &manifest.chain));
         Self {
-            record_to,
-            fixtures: listed.chain(given).collect(),
-            fixtures_optional: manifest.fixtures_optional,
+            project: Project {
+                manifest: path.into(),
+                record_to,
+                fixtures: listed.chain(given).collect(),
+                fixtures_optional: manifest.fixtures_optional,
+                backfill: Arc::new(Backfill::new(archive)),
+                rules: manifest.chain,
+            },
             ports: Vec::new(),
             lcov: options.lcov.as_ref().map(|path| options.root.join(path)),
             results: options
@@ -202,12 +207,32 @@ impl Config {
                 .map(|folder| Results::written_to(&options.root.join(folder)))
                 .unwrap_or_default()
                 .into(),
-            backfill: Arc::new(Backfill::new(options.rpc_url.as_deref(), &manifest.chain)),
-            rules: manifest.chain,
-            manifest: path.into(),
             mirage: manifest.mirage,
         }
     }
+}
+
+impl AsRef<Project> for Config {
+    fn as_ref(&self) -> &Project {
+        &self.project
+    }
+}
+
+impl AsRef<Section> for Config {
+    fn as_ref(&self) -> &Section {
+        &self.mirage
+    }
+}
+
+#[cfg(feature = "node")]
+fn connect(url: &str, rules: &Rules) -> Result<Arc<dyn Archive>> {
+    use shadowtest_rpc::{Node, Recorder};
+    Ok(Arc::new(Recorder::new(Node::new(url)?, rules.clone(), true)))
+}
+
+#[cfg(not(feature = "node"))]
+fn connect(_: &str, _: &Rules) -> Result<Arc<dyn Archive>> {
+    Err(Error::Config("this build of shadowtest lacks the `node` feature".into()))
 }
 
 fn ports(
@@ -245,12 +270,6 @@ fn ports(
         Ok(spec)
     };
     tables.into_iter().map(spec).collect()
-}
-
-/// A word on the command line, read as the manifest would read it.
-pub fn keyword<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    let word = T::deserialize(text.trim().to_lowercase().into_deserializer());
-    word.map_err(|error: value::Error| error.to_string())
 }
 
 fn read(path: &Path) -> Result<Manifest> {

@@ -2,79 +2,75 @@
 //!
 //! Data flows one way. A [`recording`] gives a [`World`], the executor makes an [`Outcome`] of it,
 //! outcomes are compared, and the verdict goes to a [`report`]. [`replay`] holds the executor
-//! against the chain, and [`shadow`](shadow::shadow) holds a [`port`] against the deployed code.
+//! against the chain, and [`shadow`] holds a [`Port`] against the deployed code. Each layer is a
+//! crate of its own. This one reads the manifest, and names what users need of the others.
 //!
 //! ```no_run
-//! use shadowtest::recording::{Focus, Library};
+//! use shadowtest::recording::{Focus, RecordingSet};
 //!
-//! let library = Library::open(&["fixtures".into()], &Default::default(), &Focus::All);
-//! for (stored, position) in library.transactions() {
+//! let recordings = RecordingSet::open(&["fixtures".into()], &Default::default(), &Focus::All);
+//! for (stored, position) in recordings.transactions() {
 //!     assert_eq!(shadowtest::replay(&stored.case(position)?)?, None);
 //! }
 //! # Ok::<(), shadowtest::Error>(())
 //! ```
 
-mod abi;
-mod backfill;
-#[cfg(feature = "certificate")]
-pub mod certificate;
-mod chain;
-mod code;
-mod conclusion;
 mod config;
-mod coverage;
-mod entry_point;
-mod error;
-mod exam;
-mod exec;
-mod files;
-pub mod fuzz;
 #[cfg(feature = "init")]
 pub mod init;
-pub mod mirage;
-pub mod mutant;
+
+pub use alloy_primitives as primitives;
+#[cfg(feature = "strategies")]
+pub use proptest;
+pub use revm;
+pub use shadowtest_check::*;
+pub use shadowtest_evm::abi::{Abi, calldata};
+pub use shadowtest_evm::exec::{Message, Run, execute};
+pub use shadowtest_evm::{
+    Account, ChainSpec, Difference, Error, EvmEnv, Field, Key, Outcome, Result, Rules, Sides, Slot,
+    State, Unknown, World, bytecode, execute_block, sequentially,
+};
+pub use shadowtest_recording as recording;
+pub use shadowtest_recording::{
+    Backfill, Mismatch, Project, Target, chain, keyword, pasted, replay,
+};
 #[cfg(feature = "node")]
-pub mod node;
-mod outcome;
-mod parallel;
-pub mod port;
-mod reads;
-pub mod recording;
-mod replay;
-mod replays;
-pub mod report;
-mod results;
-mod rules;
+pub use shadowtest_rpc as node;
 #[cfg(feature = "server")]
-pub mod serve;
-pub mod shadow;
-mod typed;
-mod verdict;
-mod world;
+pub use shadowtest_server::Server;
 
-pub use alloy_evm::EvmEnv;
-pub use {alloy_primitives as primitives, proptest, revm};
+pub use self::config::{Config, MANIFEST, Options};
 
-pub use self::abi::{Abi, calldata};
-pub use self::backfill::Backfill;
-pub use self::chain::{ChainFault, Chained, chain};
-pub use self::conclusion::{Conclusion, Finding, Progress, Skip};
-pub use self::config::{Config, MANIFEST, Options, keyword};
-pub use self::coverage::{Coverage, Covered, Ratio};
-pub use self::entry_point::EntryPoint;
-pub use self::error::{Error, Result};
-pub use self::exam::{Check, Exam};
-pub use self::exec::{Allowance, Call, CallKind, Charges, Message, Rollup, Run, execute};
-pub use self::files::{write as write_file, write_new as write_new_file};
-pub use self::outcome::{Difference, Outcome, Sides};
-pub use self::parallel::{execute_block, sequentially};
-pub use self::replay::{Mismatch, replay};
-pub use self::replays::Replays;
-pub use self::results::Results;
-pub use self::rules::Rules;
-pub use self::typed::pasted;
-pub use self::verdict::{Failure, Verdict};
-pub use self::world::{Account, Field, Key, Slot, State, Transient, Unknown, World, bytecode};
+/// A local fork that keeps following its chain: upstream's state at one block, plus the
+/// differences that local transactions have made.
+///
+/// ```no_run
+/// use std::sync::Arc;
+///
+/// use shadowtest::mirage::{Follower, Recordings, Settings, Tx};
+/// use shadowtest::primitives::{Address, U256, address};
+/// use shadowtest::recording::{Focus, RecordingSet};
+///
+/// let recordings = RecordingSet::open(&["fixtures".into()], &Default::default(), &Focus::All);
+/// let upstream = Recordings::new(&recordings.readable)?;
+/// let mut fork = Follower::new(Arc::new(upstream), 6, Settings::default())?;
+///
+/// let (me, vault) = (Address::repeat_byte(1), address!("5FbDB2315678afecb367f032d93F642f64180aa3"));
+/// fork.fund(me, U256::from(u128::MAX))?;
+/// fork.send(&Tx::call(me, vault, "deposit()", &[])?.paying(U256::from(u64::MAX)))?;
+/// while let Some(block) = fork.step()? {
+///     let supply = fork.read(vault, "totalSupply()", &[])?;
+///     println!("{supply} shares, {} transactions diverge", block.divergences().count());
+/// }
+/// # Ok::<(), shadowtest::Error>(())
+/// ```
+#[cfg(feature = "mirage")]
+pub mod mirage {
+    pub use shadowtest_mirage::*;
+    pub use shadowtest_recording::{Detail, Pin, Upstream};
+    #[cfg(feature = "server")]
+    pub use shadowtest_server::node;
+}
 
 /// Call this first in a program. By default the cache of short hashes has 16 MiB, whose page faults
 /// cost more than its hits save in all but the longest runs.

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use shadowtest::certificate::Certificate;
-use shadowtest::recording::{Focus, Library};
-use shadowtest::{Config, Exam, Options, Progress, Replays, Result, Results, report};
+use shadowtest::recording::Focus;
+use shadowtest::{Config, Options, ProgressListener, Result, Results, Suite, report};
 
 use crate::options::{Depth, Selection};
 
@@ -45,9 +45,7 @@ impl CertifyArgs {
         if self.results.is_empty() {
             spec.mutants.count.get_or_insert(DEFAULT_MUTANTS);
         }
-        let library = Library::open(&config.fixtures, &config.rules, &Focus::All);
-        let exam =
-            Exam::new(spec, Replays::new(library, &config).into(), &config, Default::default());
+        let suite = Suite::new(spec, config.replays(&Focus::All).into(), Default::default());
 
         let mut flags = self.depth.flags();
         flags.extend(self.port.map(|port| ("--port", port)));
@@ -56,20 +54,21 @@ impl CertifyArgs {
         let style = ProgressStyle::with_template("{msg:>14} {bar:40} {pos}/{len}")
             .expect("a valid template");
         let bar = Bar(ProgressBar::new(0).with_style(style));
-        let certificate = Certificate::new(&exam, &command, &bar);
+        let certificate = Certificate::new(&suite, &command, &bar);
         bar.0.finish_and_clear();
         let certificate = certificate?;
         let json = certificate.write(&self.out)?;
 
-        let (conclusion, fuzzed, port) = (&certificate.conclusion, exam.fuzzed(), exam.port()?);
+        let (conclusion, fuzzed, port) =
+            (&certificate.conclusion, suite.fuzzing.totals(), suite.port()?);
         let result = conclusion.result(port, |_| false);
         if let Err(failure) = &result {
             println!("{}\n", failure.report);
         }
         print!(
             "{}{}",
-            report::summary(&*exam.summary()?, &fuzzed, &conclusion.untested, port),
-            report::mutant_summary(&exam.score(), &port.name)
+            report::summary(&suite.shadows.summary(), &fuzzed, &conclusion.untested, port),
+            report::mutant_summary(&suite.mutants.score(&suite.spec.mutants), &port.name)
         );
         println!(
             "verdict: {}\nwrote {} and {}",
@@ -81,7 +80,7 @@ impl CertifyArgs {
     }
 }
 
-impl Progress for Bar {
+impl ProgressListener for Bar {
     fn begin(&self, kind: &str, checks: usize) {
         // A log gets a line where a terminal gets the bar.
         if !std::io::stderr().is_terminal() {

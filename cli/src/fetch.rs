@@ -6,11 +6,9 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 use shadowtest::node::{Fetch, Format, Node, Recorder};
-use shadowtest::pasted;
-use shadowtest::port::Target;
 use shadowtest::primitives::{Address, B256};
 use shadowtest::report::count;
-use shadowtest::{Config, Error, Options, Result};
+use shadowtest::{Config, Error, Options, Result, Target, pasted};
 
 #[derive(Args)]
 pub(crate) struct FetchArgs {
@@ -108,15 +106,16 @@ impl FetchArgs {
             .as_deref()
             .ok_or_else(|| Error::Config("no node: give --rpc-url or set ETH_RPC_URL".into()))?;
         let config = Config::load_without_ports(&options)?;
-        let recorder =
-            |traces| Ok::<_, Error>(Recorder::new(Node::new(url)?, config.rules.clone(), traces));
+        let recorder = |traces| {
+            Ok::<_, Error>(Recorder::new(Node::new(url)?, config.project.rules.clone(), traces))
+        };
         let fetch = |output: Output| {
             let format = match output.format {
                 FormatArg::Pack => Format::Pack,
                 FormatArg::Json => Format::Json,
                 FormatArg::JsonZst => Format::JsonZst,
             };
-            let out = output.out.unwrap_or_else(|| config.record_to.clone());
+            let out = output.out.unwrap_or_else(|| config.project.record_to.clone());
             Ok::<_, Error>(Fetch { recorder: recorder(!output.no_trace)?, out, format })
         };
         match self.what {
@@ -126,13 +125,14 @@ impl FetchArgs {
             What::Code { address, block, out } => {
                 let code = format!("{}\n", recorder(true)?.code(address, block)?);
                 match out {
-                    Some(path) => shadowtest::write_new_file(&path, code.as_bytes())?,
+                    Some(path) => shadowtest::recording::files::write_new(&path, code.as_bytes())?,
                     None => print!("{code}"),
                 }
             }
             What::Blocks { first, count, touching, jobs, output } => {
-                let touching =
-                    touching.map(|text| Target::parse(&text, Path::new(""))).transpose()?;
+                let touching = touching
+                    .map(|text| shadowtest::parse_target(&text, Path::new("")))
+                    .transpose()?;
                 return blocks(&fetch(output)?, first, count, touching, jobs);
             }
         }

@@ -4,9 +4,8 @@ use std::process::ExitCode;
 
 use clap::Args;
 use shadowtest::primitives::B256;
-use shadowtest::recording::{Focus, Library};
-use shadowtest::shadow::{Alignment, Shadow};
-use shadowtest::{Config, Error, Exam, Options, Replays, Result, report};
+use shadowtest::recording::Focus;
+use shadowtest::{Alignment, Config, Error, Options, Result, Shadow, Suite, report};
 
 use crate::options::Selection;
 
@@ -41,22 +40,22 @@ pub(crate) struct GasArgs {
 }
 
 impl OnePort {
-    fn open(&self) -> Result<Exam> {
+    fn open(&self) -> Result<Suite> {
         let config = Config::load(&Options { results: None, ..self.selection.options()? })?;
         let spec = config.port(self.port.as_deref())?.clone();
-        let library = Library::open(&config.fixtures, &config.rules, &Focus::All);
-        library.unreadable.iter().for_each(|file| eprintln!("warning: {}", file.error));
-        Ok(Exam::new(spec, Replays::new(library, &config).into(), &config, Default::default()))
+        let replays = config.replays(&Focus::All);
+        replays.recordings.unreadable.iter().for_each(|file| eprintln!("warning: {}", file.error));
+        Ok(Suite::new(spec, replays.into(), Default::default()))
     }
 }
 
 impl TraceArgs {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let exam = self.port.open()?;
-        let (survey, library) = (exam.survey()?, exam.library());
+        let suite = self.port.open()?;
+        let (runner, recordings) = (suite.runner()?, suite.recordings());
         let wanted = self.transaction.trim().to_lowercase();
         let hash = wanted.rsplit("::").next().and_then(|last| last.parse::<B256>().ok());
-        let found = library.transactions().find(|(stored, at)| {
+        let found = recordings.transactions().find(|(stored, at)| {
             let listed = &stored.listed()[*at];
             hash.map_or_else(
                 || format!("{}::{}", stored.number(), listed.index) == wanted,
@@ -66,17 +65,17 @@ impl TraceArgs {
         let (stored, position) = found.ok_or_else(|| {
             Error::Config(format!("no recording has the transaction `{wanted}`; record it with `shadowtest fetch tx HASH`"))
         })?;
-        let (case, shadow, _) = survey.shadow(stored, position)?;
+        let (case, shadow, _) = runner.shadow(stored, position)?;
         let Shadow::Judged(judged) = &shadow else {
             return Err(Error::Config(
-                report::failure(&case, &shadow, &survey.port).unwrap_or_default(),
+                report::failure(&case, &shadow, &runner.port).unwrap_or_default(),
             ));
         };
         let alignment = Alignment::new(&judged.runs, judged);
         if self.json {
-            println!("{:#}", report::trace_json(&case, judged, &alignment, &survey.port.abi));
+            println!("{:#}", report::trace_json(&case, judged, &alignment, &runner.port.abi));
         } else {
-            print!("{}", report::trace_text(&case, judged, &alignment, &survey.port.abi));
+            print!("{}", report::trace_text(&case, judged, &alignment, &runner.port.abi));
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -84,9 +83,9 @@ impl TraceArgs {
 
 impl GasArgs {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let exam = self.port.open()?;
-        exam.failing(exam.shadows(), || {});
-        let (summary, port) = (exam.summary()?.clone(), exam.port()?);
+        let suite = self.port.open()?;
+        suite.failing(suite.shadows.checks(), || {});
+        let (summary, port) = (suite.shadows.summary().clone(), suite.port()?);
         if summary.gas.functions.is_empty() {
             return Err(Error::Config(format!(
                 "no recorded transaction runs the same with both codes, so there is nothing to compare:\n{}",
@@ -106,7 +105,12 @@ impl GasArgs {
                 let calls = summary.gas.functions.get(&selector).ok_or_else(never)?.calls;
                 print!(
                     "{}",
-                    report::opcode_gas(&exam.opcode_gas(selector)?, selector, calls, port)
+                    report::opcode_gas(
+                        &suite.shadows.opcode_gas(&suite.runner()?, selector),
+                        selector,
+                        calls,
+                        port
+                    )
                 );
             }
         }

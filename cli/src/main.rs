@@ -13,11 +13,11 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use shadowtest::init::Init;
-use shadowtest::recording::{Focus, Library};
+use shadowtest::recording::Focus;
 use shadowtest::report::count;
-use shadowtest::serve::Server;
 use shadowtest::{Config, Options};
 use shadowtest_harness::{Arguments, Harness};
+use shadowtest_server::Server;
 
 use self::certify::CertifyArgs;
 use self::fetch::FetchArgs;
@@ -158,10 +158,10 @@ fn run(command: Command) -> shadowtest::Result<ExitCode> {
             let config = Config::load_without_ports(
                 &Options { fixtures, config, ..Options::default() }.or_from_env()?,
             )?;
-            let library = Library::open(&config.fixtures, &config.rules, &Focus::All);
-            library.unreadable.iter().for_each(|file| eprintln!("warning: {}", file.error));
-            let server = Server::start(&library, port)?;
-            println!("serving {} recordings at {}", count(library.recordings.len()), server.url());
+            let recordings = config.project.recordings(&Focus::All);
+            recordings.unreadable.iter().for_each(|file| eprintln!("warning: {}", file.error));
+            let server = Server::start(&recordings, port)?;
+            println!("serving {} recordings at {}", count(recordings.readable.len()), server.url());
             server.wait();
         }
         Command::Completions { shell } => {

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use shadowtest::mirage::node::{self, Folder, Launch, Mirage};
 use shadowtest::mirage::{Level, Mode, Network, Section};
-use shadowtest::{Config, Options, keyword, report};
+use shadowtest::{Config, Options, keyword};
+use shadowtest_server::node::{self, Folder, Launch, Mirage};
 
 #[derive(Args)]
 pub(crate) struct MirageArgs {
@@ -105,7 +105,7 @@ impl MirageArgs {
             match self.command {
                 Some(Command::Stats { json: true }) => println!("{}", node::stats(launch)?),
                 Some(Command::Stats { .. }) => {
-                    println!("{}", report::fork_status(&node::stats(launch)?))
+                    println!("{}", node::fork_status(&node::stats(launch)?))
                 }
                 Some(Command::Reset) => println!("{}", node::reset(launch)?),
                 None => node::dry_run(launch, |line| println!("{line}"))?,

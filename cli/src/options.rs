@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use shadowtest::Options;
 use shadowtest::fuzz::Effort;
-use shadowtest::mutant::Kind;
+use shadowtest::mutant::MutantKind;
 use shadowtest_harness::Rerun;
 
 #[derive(Args)]
@@ -33,10 +33,10 @@ pub(crate) struct Depth {
     /// Fuzz trials for each port [default: 2]
     #[arg(long, value_name = "N")]
     seeds: Option<u64>,
-    /// Sessions in each fuzz trial [default: 4000]
+    /// Sequences in each fuzz trial [default: 4000]
     #[arg(long, value_name = "N")]
     runs: Option<u64>,
-    /// Calls in each session [default: 25]
+    /// Calls in each sequence [default: 25]
     #[arg(long, value_name = "N")]
     steps: Option<u64>,
     /// Mutations of each real transaction [default: 32]
@@ -46,8 +46,8 @@ pub(crate) struct Depth {
     #[arg(long, value_name = "N")]
     mutants: Option<u64>,
     /// What mutants change: `bytecode` or `source` [default: bytecode]
-    #[arg(long, value_name = "K", value_parser = shadowtest::keyword::<Kind>)]
-    mutant_kind: Option<Kind>,
+    #[arg(long, value_name = "K", value_parser = shadowtest::keyword::<MutantKind>)]
+    mutant_kind: Option<MutantKind>,
 }
 
 impl Depth {

@@ -9,20 +9,21 @@
 //! }
 //! ```
 
+#[cfg(feature = "mirage")]
+mod mirage;
 mod plan;
 mod port;
 mod rerun;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock};
 
 pub use libtest_mimic::Arguments;
 use libtest_mimic::FormatSetting;
 pub use shadowtest;
 use shadowtest::fuzz::Extension;
-use shadowtest::mirage::Agent;
 use shadowtest::report::count;
 use shadowtest::{Config, Error, Options};
 
@@ -86,27 +87,6 @@ impl Harness {
     /// Runs the trials that the process's arguments select.
     pub fn run(self) -> ExitCode {
         self.run_with(&Arguments::from_args())
-    }
-
-    /// Runs `agent` on a fork in place of the other checks. Each of its invariants is a trial.
-    pub fn run_agent(self, agent: Agent) -> ExitCode {
-        let config = match self.options.and_then(|options| Config::load_without_ports(&options)) {
-            Ok(config) => config,
-            Err(error) => return refuse(&error),
-        };
-        let names: Vec<_> = agent.invariants().map(|name| format!("mirage::{name}")).collect();
-        if names.is_empty() {
-            return refuse(&Error::Config(
-                "nothing was checked: the agent has no invariant".into(),
-            ));
-        }
-        let (verdicts, rerun) =
-            (Arc::new(LazyLock::new(move || agent.run(&config))), self.rerun.into());
-        let trials = names.into_iter().enumerate().map(|(at, name)| {
-            let verdicts = verdicts.clone();
-            plan::trial(name, vec![Box::new(move || verdicts[at].clone())], &rerun)
-        });
-        libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
     }
 
     /// Runs the trials that `arguments` select.

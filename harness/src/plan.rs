@@ -4,17 +4,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use shadowtest::fuzz::Extension;
-use shadowtest::mirage::Invariant;
 use shadowtest::primitives::B256;
-use shadowtest::recording::{Focus, Library};
+use shadowtest::recording::Focus;
 use shadowtest::report::NO_RECORDINGS;
-use shadowtest::{Config, Replays, pasted};
+use shadowtest::{Config, pasted};
 
 use crate::Rerun;
+#[cfg(feature = "mirage")]
+use crate::mirage::self_tests;
 use crate::port::PortTrials;
 
 /// A trial's work, which fails with a report.
@@ -43,7 +43,7 @@ impl Plan {
     ) -> Self {
         let read_as_empty = Arc::default();
         let has_code = config.ports.iter().any(|port| port.fuzz.has_deployed_code());
-        if config.fixtures.is_empty() && config.fixtures_optional && !has_code {
+        if config.project.fixtures.is_empty() && config.project.fixtures_optional && !has_code {
             let trials = config.ports.iter().map(|port| without_recordings(&port.name, arguments));
             return Self { trials: trials.collect(), ports: Vec::new(), read_as_empty };
         }
@@ -80,9 +80,8 @@ fn gather(
     focus: &Focus,
     read_as_empty: &Arc<AtomicUsize>,
 ) -> (Checks, Vec<Arc<PortTrials>>) {
-    let replays =
-        Arc::new(Replays::new(Library::open(&config.fixtures, &config.rules, focus), config));
-    let (library, mut checks) = (&replays.library, Checks::default());
+    let replays = Arc::new(config.replays(focus));
+    let (recordings, mut checks) = (&replays.recordings, Checks::default());
     let exact = arguments.filter.as_deref().filter(|_| arguments.exact);
     for check in replays.checks() {
         let (name, replays) = (replays.name(check), replays.clone());
@@ -108,7 +107,7 @@ fn gather(
         );
     }
     if checks.named.is_empty() {
-        let cause = if library.recordings.is_empty() {
+        let cause = if recordings.readable.is_empty() {
             NO_RECORDINGS
         } else {
             "the recordings hold no transactions"
@@ -119,22 +118,18 @@ fn gather(
         );
     }
     let asked_for = arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("mirage"));
-    if asked_for
-        || (config.mirage.trials != Some(false)
-            && library.recordings.iter().any(|it| it.is_whole()))
-    {
-        for invariant in Invariant::all(library) {
-            let empty = read_as_empty.clone();
-            let name = format!("mirage::{invariant}");
-            checks.add(
-                name,
-                Box::new(move || {
-                    invariant.check().map(|reads| _ = empty.fetch_add(reads, Relaxed))
-                }),
-            );
-        }
+    if asked_for || config.mirage.trials == Some(true) {
+        self_tests(recordings, read_as_empty)
+            .into_iter()
+            .for_each(|(name, test)| checks.add(name, test));
     }
     (checks, ports)
+}
+
+#[cfg(not(feature = "mirage"))]
+fn self_tests(_: &RecordingSet, _: &Arc<AtomicUsize>) -> Vec<(String, Work)> {
+    let cause = "this build of shadowtest-harness lacks the `mirage` feature";
+    vec![("mirage::all".into(), Box::new(|| Err(cause.into())))]
 }
 
 /// A listed trial can only be flagged as ignored, while one that runs can say why.

@@ -6,14 +6,15 @@ use std::sync::{Arc, OnceLock};
 
 use libtest_mimic::{Arguments, Trial};
 use shadowtest::fuzz::Extension;
-use shadowtest::mutant::Fate;
-use shadowtest::port::{PortSpec, SourceMap};
-use shadowtest::{Check, Conclusion, Config, Error, Exam, Failure, Replays, Verdict, report};
+use shadowtest::mutant::MutantOutcome;
+use shadowtest::{
+    Check, Conclusion, Config, Error, Failure, PortSpec, Replays, SourceMap, Suite, Verdict, report,
+};
 
 use crate::plan::Work;
 
 pub(crate) struct PortTrials {
-    exam: Exam,
+    suite: Suite,
     /// Whether it is one of several workers, whose results a certificate will add up.
     is_worker: bool,
     lcov: Option<PathBuf>,
@@ -33,7 +34,7 @@ impl PortTrials {
             _ => path.join(format!("{}.lcov", spec.name)),
         });
         Self {
-            exam: Exam::new(spec.clone(), replays, config, extension),
+            suite: Suite::new(spec.clone(), replays, extension),
             is_worker: config.results.are_written(),
             lcov,
             started: AtomicBool::new(false),
@@ -42,7 +43,7 @@ impl PortTrials {
     }
 
     pub(crate) fn name(&self) -> &str {
-        &self.exam.spec.name
+        &self.suite.spec.name
     }
 
     /// All its trials but the summary. Mutants have to be made to be listed, so they are left out
@@ -52,14 +53,14 @@ impl PortTrials {
             let port = self.clone();
             let run = move || {
                 port.started.store(true, Ordering::Relaxed);
-                port.exam.run(check).map_err(|failure| failure.report)
+                port.suite.run(check).map_err(|failure| failure.report)
             };
-            (self.exam.name(check), Box::new(run) as Work)
+            (self.suite.name(check), Box::new(run) as Work)
         };
-        let mut trials: Vec<_> = self.exam.checks().map(trial).collect();
+        let mut trials: Vec<_> = self.suite.checks().map(trial).collect();
         match exact
             .is_none_or(|name| name.starts_with("mutant::"))
-            .then(|| self.exam.mutant_checks())
+            .then(|| self.suite.mutant_checks())
         {
             Some(Ok(mutants)) => trials.extend(mutants.map(trial)),
             Some(Err(error)) => trials.push((
@@ -73,13 +74,13 @@ impl PortTrials {
 
     /// Runs whatever checks have not run in this process, and fails unless the verdict is a pass.
     pub(crate) fn summarise(&self, arguments: &Arguments) -> Result<(), Failure> {
-        let exam = &self.exam;
-        let port = exam.port().map_err(|error| exam.once_in_full(&error))?;
+        let suite = &self.suite;
+        let port = suite.port().map_err(|error| suite.once_in_full(&error))?;
         // A worker with a share of the trials leaves the verdict to the certificate, and only sees
         // that the port runs at all.
-        let has_run = |check| exam.run(check).is_ok() && exam.summary().is_ok_and(|it| it.ran > 0);
+        let has_run = |check| suite.run(check).is_ok() && suite.shadows.summary().ran > 0;
         let has_share = self.is_worker && (arguments.exact || !arguments.skip.is_empty());
-        if has_share && exam.shadows().any(has_run) {
+        if has_share && suite.shadows.checks().any(has_run) {
             return Ok(());
         }
         let is_selected = |arguments: &Arguments, name: &str| {
@@ -88,35 +89,35 @@ impl PortTrials {
         let unfiltered = Arguments { filter: None, ..arguments.clone() };
         let is_skipped = |name: &str| !is_selected(&unfiltered, name);
         let skip = (!arguments.skip.is_empty()).then_some(&is_skipped as _);
-        let conclusion = Conclusion::new(exam, skip, &())?;
+        let conclusion = Conclusion::new(suite, skip, &())?;
         let conclusion = self.conclusion.get_or_init(|| conclusion);
         // Alone in its process, as under nextest, it is the only place for the mutants' score.
         if arguments.exact && arguments.filter.is_some() {
-            exam.failing(exam.mutant_checks().into_iter().flatten(), || {});
+            suite.failing(suite.mutant_checks().into_iter().flatten(), || {});
         }
         self.started.store(true, Ordering::Relaxed);
-        let written = if exam.summary()?.ran > 0 { self.write_lcov() } else { Ok(()) };
+        let written = if suite.shadows.summary().ran > 0 { self.write_lcov() } else { Ok(()) };
         conclusion.result(port, |name| is_selected(arguments, name))?;
         Ok(written?)
     }
 
     /// The totals of whatever has run, and if `in_full`, what caught each mutant.
     pub(crate) fn summary_text(&self, in_full: bool) -> String {
-        let exam = &self.exam;
-        let Some(Ok(port)) = self.started.load(Ordering::Relaxed).then(|| exam.port()) else {
+        let suite = &self.suite;
+        let Some(Ok(port)) = self.started.load(Ordering::Relaxed).then(|| suite.port()) else {
             return String::new();
         };
-        let fuzzed = exam.fuzzed();
+        let fuzzed = suite.fuzzing.totals();
         let mut text = String::new();
-        if let (Some(conclusion), Ok(summary)) = (self.conclusion.get(), exam.summary()) {
-            text = report::summary(&summary, &fuzzed, &conclusion.untested, port);
+        if let Some(conclusion) = self.conclusion.get() {
+            text = report::summary(&suite.shadows.summary(), &fuzzed, &conclusion.untested, port);
         }
         let [seeds, mutations] = &fuzzed;
         text += &report::fuzz_summary(seeds, mutations, port);
-        text += &report::mutant_summary(&exam.score(), &port.name);
-        for (mutant, fate) in exam.fates().filter(|_| in_full) {
-            if let Fate::Caught(catcher) = fate {
-                text += &format!("  {} is caught by {catcher}\n", mutant.name);
+        text += &report::mutant_summary(&suite.mutants.score(&suite.spec.mutants), &port.name);
+        for (mutant, outcome) in suite.mutants.outcomes().filter(|_| in_full) {
+            if let MutantOutcome::Caught(caught_by) = outcome {
+                text += &format!("  {} is caught by {caught_by}\n", mutant.name);
             }
         }
         text += &match self.conclusion.get() {
@@ -136,7 +137,7 @@ impl PortTrials {
     }
 
     fn write_lcov(&self) -> shadowtest::Result<()> {
-        let (Some(path), artifact) = (&self.lcov, &self.exam.port()?.artifact) else {
+        let (Some(path), artifact) = (&self.lcov, &self.suite.port()?.artifact) else {
             return Ok(());
         };
         let map = SourceMap::new(artifact)?;
@@ -145,9 +146,9 @@ impl PortTrials {
                 "lcov needs a source map and its sources, and the port has none".into(),
             ));
         }
-        shadowtest::write_file(
+        shadowtest::recording::files::write(
             path,
-            self.exam.summary()?.coverage.actual.lcov(&artifact.runtime, &map).as_bytes(),
+            self.suite.shadows.summary().coverage.actual.lcov(&artifact.runtime, &map).as_bytes(),
         )
     }
 }

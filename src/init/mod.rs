@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use shadowtest_check::parse_target;
+use shadowtest_evm::{At, Error, Result};
+use shadowtest_recording::files;
 use toml_edit::{DocumentMut, InlineTable, Item, Table, Value, value};
 
 use crate::config::MANIFEST;
-use crate::error::{At, Error, Result};
-use crate::files;
-use crate::port::Target;
 
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -97,7 +97,7 @@ impl Init {
         };
         let mut port = Table::new();
         if let Some(replaces) = &self.replaces {
-            Target::parse(replaces, Path::new(""))?;
+            parse_target(replaces, Path::new(""))?;
             let file = Path::new(replaces);
             port["replaces"] =
                 value(if file.exists() { relative(file)? } else { replaces.trim().into() });

@@ -6,7 +6,7 @@ use shadowtest::recording::{PackWriter, Recording};
 use shadowtest::{Account, Backfill, Field, bytecode, chain};
 use shadowtest_testkit::{Proxy, Reply};
 
-use crate::common::{EXAMPLE_NODE, Sandbox, VAULT, example, library, recordings};
+use crate::common::{EXAMPLE_NODE, Sandbox, VAULT, example, recording_set, recordings};
 
 fn write(sandbox: &Sandbox, recording: &Recording) {
     let _ = std::fs::remove_file(sandbox.path("block.pack"));
@@ -53,15 +53,15 @@ fn traces_that_each_replay_but_do_not_join_up_fail() {
 
 #[test]
 fn nothing_leaks_into_the_state_before_the_block() {
-    let library = library(&example());
+    let recording_set = recording_set(&example());
     let vault = VAULT.parse().unwrap();
-    let created = chain(&library.recordings[0], &Backfill::default()).unwrap();
+    let created = chain(&recording_set.readable[0], &Backfill::default()).unwrap();
     assert_eq!(created.before.get(vault), Some(Account::EMPTY));
-    assert!(created.after.get(vault).unwrap().has_code());
-    let delegated = chain(&library.recordings[36], &Backfill::default()).unwrap();
-    let authority = library.recordings[36].case(0).unwrap().recorded.sender;
+    assert!(created.after.seen.get(vault).unwrap().has_code());
+    let delegated = chain(&recording_set.readable[36], &Backfill::default()).unwrap();
+    let authority = recording_set.readable[36].case(0).unwrap().recorded.sender;
     assert!(!delegated.before.get(authority).unwrap().has_code());
-    assert!(delegated.after.get(authority).unwrap().has_code());
+    assert!(delegated.after.seen.get(authority).unwrap().has_code());
 }
 
 #[test]

@@ -7,8 +7,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use serde_json::Value;
-use shadowtest::recording::{Focus, Library, Recording};
-use shadowtest::serve::Server;
+use shadowtest::recording::{Focus, Recording, RecordingSet};
+use shadowtest_server::Server;
 use shadowtest_testkit::tools;
 use tempfile::TempDir;
 
@@ -37,18 +37,18 @@ pub(crate) fn example() -> PathBuf {
     repository("fixtures/recordings").into()
 }
 
-pub(crate) fn library(path: &Path) -> Library {
-    let library = Library::open(&[path.into()], &Default::default(), &Focus::All);
-    assert!(library.unreadable.is_empty(), "{:?}", library.unreadable);
-    library
+pub(crate) fn recording_set(path: &Path) -> RecordingSet {
+    let recording_set = RecordingSet::open(&[path.into()], &Default::default(), &Focus::All);
+    assert!(recording_set.unreadable.is_empty(), "{:?}", recording_set.unreadable);
+    recording_set
 }
 
 pub(crate) fn recordings(path: &Path) -> Vec<Recording> {
-    library(path).recordings.iter().map(|stored| stored.recording().unwrap()).collect()
+    recording_set(path).readable.iter().map(|stored| stored.recording().unwrap()).collect()
 }
 
 pub(crate) fn serve(path: &Path) -> Server {
-    Server::start(&library(path), 0).unwrap()
+    Server::start(&recording_set(path), 0).unwrap()
 }
 
 impl Sandbox {
@@ -129,8 +129,8 @@ impl Sandbox {
 
     /// Writes a transaction of the worked example as the fixture `tx.json`, and returns it.
     pub(crate) fn fixture(&self, block: u64, index: usize) -> Value {
-        let library = library(&example());
-        let hash = library.recordings[block as usize - 1].listed()[index].hash.to_string();
+        let recording_set = recording_set(&example());
+        let hash = recording_set.readable[block as usize - 1].listed()[index].hash.to_string();
         self.run(&["fetch", "tx", &hash, "--out", "tx.json", "--rpc-url", &EXAMPLE_NODE.url()])
             .passes();
         self.json("tx.json")

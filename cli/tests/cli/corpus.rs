@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use shadowtest_testkit::{Proxy, Reply};
 
-use crate::common::{Ran, Sandbox, library, recordings, repository, serve};
+use crate::common::{Ran, Sandbox, recording_set, recordings, repository, serve};
 
 pub(crate) fn corpus(path: &str) -> String {
     let root = std::env::var("SHADOWTEST_CORPUS").expect("SHADOWTEST_CORPUS names the corpus");
@@ -144,7 +144,7 @@ fn every_block_comes_back_the_same_through_serve_and_fetch() {
     let (mainnet, sandbox) = (PathBuf::from(corpus("mainnet")), Sandbox::new());
     let server = serve(&mainnet);
     let mut json_bytes = 0;
-    for stored in &library(&mainnet).recordings {
+    for stored in &recording_set(&mainnet).readable {
         let (proxy, number) =
             (Proxy::start(&server.url(), |_| Reply::Forward), stored.number().to_string());
         sandbox.run(&["fetch", "blocks", &number, "--rpc-url", &proxy.url]).passes();

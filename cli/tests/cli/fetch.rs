@@ -10,7 +10,7 @@ use shadowtest::recording::Recording;
 use shadowtest_testkit::example::{CONTRACTS, Example};
 use shadowtest_testkit::{Anvil, Proxy, Reply, Request};
 
-use crate::common::{EXAMPLE_NODE, Ran, Sandbox, VAULT, example, library, recordings};
+use crate::common::{EXAMPLE_NODE, Ran, Sandbox, VAULT, example, recording_set, recordings};
 
 static EXAMPLE: LazyLock<Vec<Recording>> = LazyLock::new(|| recordings(&example()));
 
@@ -292,7 +292,7 @@ fn a_killed_fetch_leaves_whole_recordings_and_resumes() {
         }
         process.kill().unwrap();
         process.wait().unwrap();
-        let kept = library(&sandbox.path("fixtures")).recordings.len();
+        let kept = recording_set(&sandbox.path("fixtures")).readable.len();
         assert!((1..39).contains(&kept), "{kept}");
         sandbox
             .run(&fetch)

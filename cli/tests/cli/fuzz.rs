@@ -3,7 +3,7 @@
 use alloy_primitives::U256;
 use shadowtest::fuzz::{Cause, Extension, Fuzzer, Step};
 use shadowtest::proptest::prelude::*;
-use shadowtest::recording::Library;
+use shadowtest::recording::RecordingSet;
 use shadowtest::{Config, Options};
 use shadowtest_testkit::{Anvil, Proxy, Reply, calldata};
 
@@ -175,15 +175,21 @@ fn invariants_and_strategies_are_written_in_rust() {
     let sandbox = bank("SameBank", "");
     let config = Config::load(&Options { home: sandbox.path(""), ..Options::default() }).unwrap();
     let fuzz = |extension: Extension| {
-        let (spec, library) = (&config.ports[0], Library::default());
+        let (spec, recording_set) = (&config.ports[0], RecordingSet::default());
         let extension = extension.invariant("no secret", |call| {
             alloy_primitives::keccak256(call.slot(1).to_be_bytes::<32>()) != *SECRET_HASH
         });
-        Fuzzer::new(spec, spec.load().unwrap().into(), &library, &config.backfill, extension)
-            .unwrap()
-            .seed(0, false)
-            .unwrap()
-            .failure
+        Fuzzer::new(
+            &spec.fuzz,
+            spec.load().unwrap().into(),
+            &recording_set,
+            &config.project.backfill,
+            extension,
+        )
+        .unwrap()
+        .seed(0, false)
+        .unwrap()
+        .failure
     };
     const SECRET: u64 = 0x7e57_ab1e_5ec2_e701;
     static SECRET_HASH: std::sync::LazyLock<alloy_primitives::B256> =

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::common::{Ran, Sandbox, VAULT, example, library, repository};
+use crate::common::{Ran, Sandbox, VAULT, example, recording_set, repository};
 
 fn vault(arguments: &[&str]) -> Ran {
     Sandbox::new().run(
@@ -24,7 +24,7 @@ fn broken_port() -> String {
 
 #[test]
 fn filters_select_by_block_index_and_pasted_hash() {
-    let hash = library(&example()).recordings[5].listed()[3].hash.to_string();
+    let hash = recording_set(&example()).readable[5].listed()[3].hash.to_string();
     let both = [format!("replay::6::3::{hash}"), format!("shadow::vault::6::3::{hash}")];
     for filter in [&hash, &hash.to_uppercase(), "::6::3::"] {
         assert_eq!(vault(&[filter]).passes().trials("ok"), both);

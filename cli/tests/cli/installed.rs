@@ -10,8 +10,22 @@ use shadowtest_testkit::tools;
 use crate::builds::foundry_project;
 use crate::common::{EXAMPLE_NODE, Ran, Sandbox, VAULT, repository};
 
-const CRATES: [&str; 4] =
-    ["shadowtest", "shadowtest-harness", "shadowtest-cli", "shadowtest-port-vault"];
+/// The libraries that others name, then the command and a port.
+const CRATES: [&str; 10] = [
+    "shadowtest-evm",
+    "shadowtest-recording",
+    "shadowtest-rpc",
+    "shadowtest-check",
+    "shadowtest-mirage",
+    "shadowtest-server",
+    "shadowtest",
+    "shadowtest-harness",
+    "shadowtest-cli",
+    "shadowtest-port-vault",
+];
+const HARNESS: usize = 7;
+const CLI: usize = 8;
+const PORT: usize = 9;
 
 fn frugal(command: &mut Command) -> &mut Command {
     let effort = [("SHADOWTEST_RUNS", "20"), ("SHADOWTEST_MUTATIONS", "2")];
@@ -84,9 +98,9 @@ fn from_a_git_url() {
     let url = format!("file://{}", source.path("").display());
     gives_a_verdict(
         &project,
-        &["--locked", "--git", &url, CRATES[2]],
+        &["--locked", "--git", &url, CRATES[CLI]],
         &url,
-        &["--git", &url, CRATES[3]],
+        &["--git", &url, CRATES[PORT]],
     );
 }
 
@@ -105,11 +119,16 @@ fn from_packages() {
     });
     // The packages name each other by version, as they will on a registry.
     let patches =
-        (0..2).map(|at| format!("patch.crates-io.{}.path = '{}'\n", CRATES[at], folders[at]));
+        (0..CLI).map(|at| format!("patch.crates-io.{}.path = '{}'\n", CRATES[at], folders[at]));
     let patches: String = patches.collect();
     [&project, &unpacked].iter().for_each(|folder| folder.write(".cargo/config.toml", &patches));
-    fs::copy(repository("Cargo.lock"), Path::new(&folders[2]).join("Cargo.lock")).unwrap();
-    gives_a_verdict(&project, &["--path", &folders[2]], &folders[1], &["--path", &folders[3]]);
+    fs::copy(repository("Cargo.lock"), Path::new(&folders[CLI]).join("Cargo.lock")).unwrap();
+    gives_a_verdict(
+        &project,
+        &["--path", &folders[CLI]],
+        &folders[HARNESS],
+        &["--path", &folders[PORT]],
+    );
 }
 
 /// The workers and the certificate run the commands of the shipped workflow.

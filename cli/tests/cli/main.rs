@@ -17,6 +17,7 @@ mod http;
 mod init;
 mod inspect;
 mod installed;
+mod layers;
 mod mirage;
 mod mutants;
 mod packs;

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
 use serde_json::json;
-use shadowtest::recording::{Focus, Library};
+use shadowtest::recording::{Focus, RecordingSet};
 
 use crate::common::{Sandbox, example, recordings};
 
@@ -147,25 +147,9 @@ fn one_block_is_found_without_opening_the_others() {
     let sandbox = Sandbox::new();
     sandbox.write("1-5.pack", "damaged");
     fs::copy(example().join("1-39.pack"), sandbox.path("6-39.pack")).unwrap();
-    let library = Library::open(&[sandbox.path("")], &Default::default(), &Focus::Block(7));
-    assert_eq!((library.recordings.len(), library.unreadable.len()), (1, 0));
+    let recording_set =
+        RecordingSet::open(&[sandbox.path("")], &Default::default(), &Focus::Block(7));
+    assert_eq!((recording_set.readable.len(), recording_set.unreadable.len()), (1, 0));
     // A name that promises too little costs time, and no trial.
     sandbox.run(&["test", "--fixtures", ".", "--exact", "chain::2"]).passes().says("1 passed");
-}
-
-#[test]
-fn a_pack_of_version_one_gives_the_same_recordings() {
-    let (sandbox, mut old) = (Sandbox::new(), fs::read(example().join("1-39.pack")).unwrap());
-    assert_eq!(old[8], 2);
-    // The versions differ only in what the catalogs list.
-    old[8] = 1;
-    sandbox.write("old.pack", old);
-    let listed =
-        |path: &str| sandbox.run(&["test", "--fixtures", path]).passes().trials("ok").join(" ");
-    assert_eq!(listed("old.pack"), listed(example().to_str().unwrap()));
-    sandbox.run(&["pack", "old.pack", "new.pack"]).passes();
-    assert_eq!(
-        fs::read(sandbox.path("new.pack")).unwrap(),
-        fs::read(example().join("1-39.pack")).unwrap()
-    );
 }

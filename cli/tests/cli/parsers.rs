@@ -7,10 +7,9 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{RngSeed, TestCaseResult, TestRunner};
 use shadowtest::mirage::Section;
-use shadowtest::mirage::node::{Launch, dry_run};
-use shadowtest::port::SourceMap;
 use shadowtest::recording::Source;
-use shadowtest::{Config, Options, Result};
+use shadowtest::{Config, Options, Result, SourceMap};
+use shadowtest_server::node::{Launch, dry_run};
 
 use crate::common::{Sandbox, VAULT, example, repository};
 

@@ -51,7 +51,7 @@ impl Upgrade {
         self.sandbox.write("port.json", CONTRACTS.artifact(port).to_string());
         let (key, contract) = (self.key, self.contract);
         let manifest = format!(
-            "fixtures = ['fixtures']\nmirage.trials = false\n[port.p]\n{key} = '{contract}'\n\
+            "fixtures = ['fixtures']\n[port.p]\n{key} = '{contract}'\n\
              runtime = 'port.json'\nfuzz.runs = 200\n{more}"
         );
         self.sandbox.write("shadowtest.toml", manifest);

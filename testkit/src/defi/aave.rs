@@ -126,10 +126,10 @@ fn create(setup: &mut Setup, path: &str, types: &str, arguments: &[&dyn Display]
     let mut code = artifact["bytecode"].as_str().unwrap().to_owned();
     for (file, libraries) in artifact["linkReferences"].as_object().unwrap() {
         let path = file.trim_start_matches("contracts/").trim_end_matches(".sol");
-        let library = hex::encode(create(setup, path, "", &[]));
+        let recordings = hex::encode(create(setup, path, "", &[]));
         let places = libraries.as_object().unwrap().values().next().unwrap();
         let start = "0x".len() + 2 * places[0]["start"].as_u64().unwrap() as usize;
-        code = code.replace(&code[start..start + library.len()], &library);
+        code = code.replace(&code[start..start + recordings.len()], &recordings);
     }
     setup.create(&code.parse::<Bytes>().unwrap(), types, arguments)
 }

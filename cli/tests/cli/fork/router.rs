@@ -11,7 +11,7 @@ use shadowtest::mirage::{
 use shadowtest_testkit::Anvil;
 use shadowtest_testkit::defi::{Tokens, UNIT, Uniswap};
 
-use crate::common::library;
+use crate::common::recording_set;
 use crate::corpus::corpus;
 use crate::mirage::{in_mode, recorder, tx};
 
@@ -148,7 +148,7 @@ fn options_select_and_drop_but_never_reorder() {
 fn watching_the_busiest_pool_runs_under_a_tenth_of_mainnet() {
     const POOL: Address = address!("88e6A0c2dDD26FEEb64F039a2c41296FcB3f5640");
     let (mut ran, mut all, mut routed) = (0, 0, 0);
-    for stored in &library(corpus("mainnet").as_ref()).recordings {
+    for stored in &recording_set(corpus("mainnet").as_ref()).readable {
         let upstream = Arc::new(Recordings::new(std::slice::from_ref(stored)).unwrap());
         let settings = Settings { unknown_is_empty: true, ..in_mode(Mode::Watched) };
         let mut fork = Follower::new(upstream.clone(), upstream.start(), settings).unwrap();

@@ -1,7 +1,7 @@
 //! A user's agent and its invariants.
 
 use alloy_primitives::U256;
-use shadowtest::Config;
+use shadowtest::Project;
 use shadowtest::mirage::{Agent, Follower};
 
 use super::{ETHER, TRADER, deposit};
@@ -9,8 +9,8 @@ use crate::common::{VAULT, example};
 
 #[test]
 fn each_broken_invariant_of_an_agent_names_its_first_block() {
-    let (config, vault) =
-        (Config { fixtures: vec![example()], ..Config::default() }, VAULT.parse().unwrap());
+    let (project, vault) =
+        (Project { fixtures: vec![example()], ..Project::default() }, VAULT.parse().unwrap());
     let agent = |blocks| {
         let shares = move |fork: &Follower| fork.read(vault, "balanceOf(address)", &[&TRADER]);
         Agent::new(blocks, move |fork| {
@@ -25,7 +25,7 @@ fn each_broken_invariant_of_an_agent_names_its_first_block() {
     };
     let reports = |blocks| -> Vec<_> {
         agent(blocks)
-            .run(&config)
+            .run(&project)
             .into_iter()
             .map(|verdict| verdict.err().unwrap_or_default())
             .collect()

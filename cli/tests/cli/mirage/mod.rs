@@ -1,4 +1,4 @@
-//! The fork as a library, following recordings and anvil.
+//! The fork as a recording_set, following recordings and anvil.
 
 mod agent;
 mod following;

@@ -8,7 +8,7 @@ use shadowtest::recording::Stored;
 use shadowtest::{Backfill, Field, State, World, chain, execute};
 
 use super::{ETHER, TRADER, receipts, word};
-use crate::common::{example, library};
+use crate::common::{example, recording_set};
 use crate::corpus::{self, corpus};
 
 /// Changes about one in `every` of the words that a block uses, and its coinbase. Returns how many
@@ -72,7 +72,7 @@ fn modes_agree_with_a_plain_world(stored: &Arc<Stored>, every: usize) -> usize {
 
 #[test]
 fn exact_equals_all_on_the_example() {
-    for stored in &library(&example()).recordings {
+    for stored in &recording_set(&example()).readable {
         for every in [3, 11] {
             modes_agree_with_a_plain_world(stored, every);
         }
@@ -82,20 +82,20 @@ fn exact_equals_all_on_the_example() {
 #[test]
 #[ignore = "needs the corpus"]
 fn exact_equals_all_on_mainnet() {
-    let library = library(corpus("mainnet").as_ref());
+    let recording_set = recording_set(corpus("mainnet").as_ref());
     for every in [37, 401] {
-        let ran: usize = library
-            .recordings
+        let ran: usize = recording_set
+            .readable
             .iter()
             .map(|block| modes_agree_with_a_plain_world(block, every))
             .sum();
-        assert!((100..library.transactions().count()).contains(&ran), "{ran}");
+        assert!((100..recording_set.transactions().count()).contains(&ran), "{ran}");
     }
 }
 
 #[test]
 fn state_outside_the_recordings_is_an_error_by_default() {
-    let upstream = Recordings::new(&library(&example()).recordings).unwrap();
+    let upstream = Recordings::new(&recording_set(&example()).readable).unwrap();
     let mut fork = Follower::new(Arc::new(upstream), 5, Settings::default()).unwrap();
     let error = fork.set((TRADER, Field::Balance), U256::ONE).unwrap_err();
     assert!(error.to_string().contains("upstream does not have account 0x7777"), "{error}");

@@ -12,7 +12,7 @@ use shadowtest_testkit::example::Example;
 use shadowtest_testkit::{Anvil, Proxy, Reply, Request};
 
 use super::{ETHER, TRADER, catch_up, on_node, recorder};
-use crate::common::{VAULT, library, serve};
+use crate::common::{VAULT, recording_set, serve};
 use crate::corpus::corpus;
 use crate::fetch::{each_trace, edited};
 
@@ -182,7 +182,7 @@ fn a_trace_that_cannot_be_checked_is_not_trusted_without_its_codes() {
 fn mainnet_blocks_with_hashes_in_place_of_new_codes_are_as_recorded() {
     let (folder, mut codes) = (corpus("mainnet"), 0);
     let server = serve(folder.as_ref());
-    for stored in &library(folder.as_ref()).recordings {
+    for stored in &recording_set(folder.as_ref()).readable {
         let recorded = stored.recording().unwrap();
         let (number, hashes) = (stored.number(), recorded.block.block_hashes);
         // A header without its bloom is not held against its hash.

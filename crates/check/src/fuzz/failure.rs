@@ -1,0 +1,131 @@
+//! A failure of fuzzing: the calls, the state that they need, and what is wrong.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use alloy_primitives::{Address, U256};
+use itertools::Itertools;
+use shadowtest_evm::abi::Abi;
+use shadowtest_evm::{Error, Result, Unknown, World};
+
+use super::executor::DifferentialExecutor;
+use super::feedback::Feedback;
+use super::initial_state::Basis;
+use super::saved::Start;
+use super::{Step, foundry};
+use crate::calldata::Form;
+use crate::entry_point::EntryPoint;
+use crate::judge::Judged;
+use crate::verdict::Verdict;
+
+/// Calls of which the last one fails.
+#[derive(Debug)]
+pub struct Counterexample {
+    /// `Incomplete` if they fail only with values that were tried for state that nobody knows.
+    pub verdict: Verdict,
+    /// The name of the world that they start in.
+    pub world: String,
+    /// Where its state comes from.
+    pub basis: Basis,
+    /// The names of its accounts.
+    pub names: BTreeMap<Address, String>,
+    /// What is known of their functions.
+    pub abi: Abi,
+    /// The calls.
+    pub steps: Vec<Step>,
+    /// How the last is formed.
+    pub form: Form,
+    /// The state that the last runs on.
+    pub before: World,
+    /// Whether it finds what the call before it left in transient storage.
+    pub joined: bool,
+    /// What is wrong with it.
+    pub cause: Cause,
+    /// State that they read as empty because nobody knows it.
+    pub guessed: Vec<Unknown>,
+    /// State that they read, with the value that was made up for it: of an account, its balance.
+    pub invented: BTreeMap<Unknown, U256>,
+    /// The entry points for whose sake a spare world was tried.
+    pub sought: Vec<EntryPoint>,
+    /// Why a node did not supply that state, if one was named.
+    pub unfetched: Option<Error>,
+    /// Where it was saved, and where its Foundry test is.
+    pub files: Vec<PathBuf>,
+    /// Why one of those could not be written.
+    pub unsaved: Option<Error>,
+    pub(super) start: Start,
+    pub(super) foundry: Option<String>,
+}
+
+/// What is wrong with a call.
+#[derive(Debug)]
+pub enum Cause {
+    /// The two codes differ.
+    Differs(Box<Judged>),
+    /// The invariant with this name does not hold.
+    Invariant(String),
+}
+
+impl Counterexample {
+    /// `None` if no step fails.
+    pub(super) fn of(
+        executor: &mut DifferentialExecutor<'_>,
+        mut steps: Vec<Step>,
+    ) -> Result<Option<Box<Self>>> {
+        let Some((at, worlds, cause)) = executor.first_failure(&mut steps, &mut 0)? else {
+            return Ok(None);
+        };
+        steps.truncate(at + 1);
+        let foundry = match &cause {
+            Cause::Differs(judged) => {
+                Some(foundry::test(executor, &steps, judged, worlds.deployed()))
+            }
+            Cause::Invariant(_) => None,
+        };
+        let (initial, (read, unknown)) = (executor.initial, reads(executor, &steps)?);
+        // A precompile, or the block's coinbase, needs no account.
+        let is_needless = |it: &Unknown| matches!(it, Unknown::Account(at) if at[..18] == [0; 18]);
+        let is_guess = |unknown: &Unknown| !initial.is_zero(unknown) && !is_needless(unknown);
+        let migrated = executor.placement.writes.iter().map(|(key, _)| Unknown::of(*key));
+        let mut invented = initial.invented.clone();
+        invented.retain(|unknown, _| read.knows(*unknown) || migrated.clone().contains(unknown));
+        Ok(Some(Box::new(Self {
+            verdict: Verdict::Differs,
+            world: initial.name.clone(),
+            basis: initial.basis,
+            names: initial.names.clone(),
+            abi: initial.abi.clone(),
+            form: executor.targets.form(&steps[at]),
+            steps,
+            joined: at > 0
+                && [worlds.deployed(), worlds.port()].iter().any(|it| !it.transient.is_empty()),
+            before: worlds.deployed().clone(),
+            cause,
+            start: Start::new(initial, &read, &unknown),
+            guessed: unknown.into_iter().filter(is_guess).collect(),
+            invented,
+            sought: Vec::new(),
+            unfetched: None,
+            files: Vec::new(),
+            unsaved: None,
+            foundry,
+        })))
+    }
+
+    /// The state that it rests on and that a node could supply.
+    pub(super) fn lacks(&self) -> impl Iterator<Item = Unknown> {
+        self.invented.keys().chain(&self.guessed).copied()
+    }
+}
+
+/// All that either code reads in `steps`: what was known, and what was not.
+fn reads(executor: &mut DifferentialExecutor<'_>, steps: &[Step]) -> Result<(World, Vec<Unknown>)> {
+    let (mut worlds, mut read, mut unknown) = (executor.start(), World::default(), Vec::new());
+    for step in steps {
+        read.fill(&executor.reads(&mut worlds, step));
+        let compared = executor.compare(&mut worlds, step, &mut Feedback::deaf())?;
+        unknown.extend(compared.unknown());
+        compared.apply_to(&mut worlds);
+    }
+    Ok((read, unknown.into_iter().unique().collect()))
+}

@@ -1,0 +1,250 @@
+//! The light observer of generated calls. It guides the search, and sums up what a run's outcome
+//! does not show, so that two runs that agree need no closer look.
+
+use std::hash::{Hash, Hasher};
+
+use alloy_primitives::{Address, Bytes, U256};
+use revm::bytecode::Bytecode;
+use revm::interpreter::InterpreterResult;
+use shadowtest_evm::exec::{Call, CodeRead, JournalView, MutantOpcode, Observer};
+use shadowtest_evm::{Transient, World};
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::entry_point::EntryPoint;
+use crate::trace::{End, Placement, Replaced};
+
+const SITES: usize = 1 << 18;
+const OFFSETS: usize = 1 << 15;
+
+/// An instruction that runs more often in one call counts as the same site from then on.
+const OCCURRENCES: u32 = 4;
+
+// How the two words of a comparison have stood.
+const EQUAL: u8 = 1;
+const LESS: u8 = 2;
+const GREATER: u8 = 4;
+const ONE_LESS: u8 = 8;
+const ONE_GREATER: u8 = 16;
+const ARRIVED: u8 = 32;
+
+/// All that the replaced code has been seen to do. A site is an instruction in one context: which
+/// code, which function, and how many times it has run in this call.
+pub(super) struct Feedback {
+    sites: Vec<u8>,
+    /// For each offset, the run in which it last ran and how often.
+    visits: Vec<u32>,
+    run: u32,
+    /// Whether anything was new since this was last cleared.
+    pub(super) news: bool,
+    /// The comparisons made, while this is `Some`.
+    pub(super) comparisons: Option<Vec<Comparison>>,
+    open: Vec<Open>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Comparison {
+    pub(super) site: usize,
+    pub(super) words: [U256; 2],
+    pub(super) ordered: bool,
+    pub(super) by_port: bool,
+}
+
+pub(super) struct FeedbackObserver<'a> {
+    feedback: &'a mut Feedback,
+    replaced: Replaced,
+    world: &'a World,
+    port: Option<&'a Placement>,
+    context: usize,
+    inside: bool,
+    pub(super) seen: Seen,
+}
+
+/// What a probe has seen of a run, beyond its outcome.
+#[derive(Default)]
+pub(super) struct Seen {
+    /// Of the calls that the replaced code made, and of how each call into it ended.
+    pub(super) digest: u64,
+    /// Whether the replaced code ran, or was looked at.
+    pub(super) reached: bool,
+    /// Whether it ran. With a port in place, whether the port did.
+    pub(super) ran: bool,
+    /// The calls into it that succeeded, and that no failure around them undid.
+    pub(super) succeeded: SmallVec<[EntryPoint; 2]>,
+    pub(super) frames: usize,
+    /// The input of the last `ecrecover`.
+    pub(super) recovered: Option<Bytes>,
+    /// What the run has left in transient storage.
+    pub(super) transient: Vec<Transient>,
+}
+
+/// A call that has not ended.
+struct Open {
+    call: Call,
+    inside: bool,
+    read_gas: bool,
+    /// How many calls had succeeded when it started.
+    successes: usize,
+}
+
+/// Folds all that is hashed into one word.
+struct Digest<'a>(&'a mut u64);
+
+impl Feedback {
+    pub(super) fn new() -> Self {
+        Self::with_sites(SITES)
+    }
+
+    /// For runs that nothing is to be learnt from.
+    pub(super) fn deaf() -> Self {
+        Self::with_sites(0)
+    }
+
+    fn with_sites(sites: usize) -> Self {
+        let (sites, visits) = (vec![0; sites], vec![0; OFFSETS.min(sites)]);
+        Self { sites, visits, run: 0, news: false, comparisons: None, open: Vec::new() }
+    }
+
+    /// Whether a comparison has yet to be seen at its edge.
+    pub(super) fn is_open(&self, comparison: &Comparison) -> bool {
+        let wanted = if comparison.ordered { EQUAL | ONE_LESS | ONE_GREATER } else { EQUAL };
+        self.sites[comparison.site] & wanted != wanted
+    }
+}
+
+impl<'a> FeedbackObserver<'a> {
+    /// `function` tells the calls of one function from those of others.
+    pub(super) fn new(
+        feedback: &'a mut Feedback,
+        replaced: Replaced,
+        world: &'a World,
+        port: Option<&'a Placement>,
+        function: usize,
+    ) -> Self {
+        feedback.run = feedback.run.wrapping_add(OCCURRENCES);
+        feedback.open.clear();
+        let context = 2 * function + usize::from(port.is_some());
+        Self { feedback, replaced, world, port, context, inside: false, seen: Seen::default() }
+    }
+
+    fn note(&mut self, slot: usize, flags: u8) -> usize {
+        let feedback = &mut *self.feedback;
+        let visits = &mut feedback.visits[slot % OFFSETS];
+        let earlier = visits.wrapping_sub(feedback.run);
+        let occurrence = if earlier < OCCURRENCES { (earlier + 1).min(OCCURRENCES - 1) } else { 0 };
+        *visits = feedback.run.wrapping_add(occurrence);
+        // Sites of one function stay close together, which the processor's cache rewards.
+        let site =
+            (slot + (self.context * OCCURRENCES as usize + occurrence as usize) * 40_507) % SITES;
+        feedback.news |= feedback.sites[site] & flags != flags;
+        feedback.sites[site] |= flags;
+        site
+    }
+
+    fn absorb(&mut self, fact: impl Hash) {
+        fact.hash(&mut Digest(&mut self.seen.digest));
+    }
+}
+
+impl Hasher for Digest<'_> {
+    fn write(&mut self, bytes: &[u8]) {
+        *self.0 = xxh3_64_with_seed(bytes, *self.0);
+    }
+
+    fn finish(&self) -> u64 {
+        *self.0
+    }
+}
+
+impl Observer for FeedbackObserver<'_> {
+    fn enter(&mut self, call: Call, _: JournalView<'_>) -> (u64, Option<&Bytecode>) {
+        if self.inside && !call.is_to_precompile() {
+            let read_gas = self.feedback.open.last().is_some_and(|caller| caller.read_gas);
+            self.absorb((call.identity(), call.allowance_after(read_gas)));
+        } else if call.to == Address::with_last_byte(1) {
+            self.seen.recovered = Some(call.input.clone());
+        }
+        let caller = self.feedback.open.last().map(|caller| &caller.call);
+        self.inside = self.replaced.runs_in(&call, caller, self.world);
+        let code = self.port.filter(|_| self.inside).and_then(|port| port.code_for(&call));
+        self.seen.reached |= self.inside;
+        self.seen.ran |= self.inside && code.is_some() == self.port.is_some();
+        self.seen.frames += 1;
+        let (gas, successes) = (call.gas, self.seen.succeeded.len());
+        self.feedback.open.push(Open { call, inside: self.inside, read_gas: false, successes });
+        (gas, code)
+    }
+
+    fn exit(&mut self, result: &InterpreterResult, so_far: JournalView<'_>) -> u64 {
+        let end = End::from(result.result);
+        if self.inside {
+            self.absorb(end.as_seen(&result.output));
+        } else if end != End::Ok {
+            self.absorb((end, self.seen.frames));
+        }
+        match self.feedback.open.pop() {
+            Some(ended) if end != End::Ok => self.seen.succeeded.truncate(ended.successes),
+            Some(ended) if ended.inside => {
+                self.seen.succeeded.push(EntryPoint::of(&ended.call.input))
+            }
+            _ => {}
+        }
+        if self.feedback.open.is_empty() {
+            self.seen.transient = so_far.transient();
+        }
+        self.inside = self.feedback.open.last().is_some_and(|open| open.inside);
+        // What a callee does steers its caller as much as any branch.
+        if self.inside && self.wants_decisions() {
+            self.note(
+                OFFSETS - 1 - end as usize - 4 * result.output.len().div_ceil(31).min(3),
+                ARRIVED,
+            );
+        }
+        result.gas.remaining()
+    }
+
+    fn read_code(&mut self, of: Address, read: CodeRead) -> Option<&Bytecode> {
+        let target = self.replaced.target;
+        self.seen.reached |= self.world.get(of).is_some_and(|it| target.matches(of, it.code_hash));
+        self.port?.code_at(of).filter(|_| read == CodeRead::Content)
+    }
+
+    fn read_gas(&mut self, left: u64) -> u64 {
+        self.feedback.open.last_mut().into_iter().for_each(|open| open.read_gas = true);
+        left
+    }
+
+    fn mutant_opcode(&self) -> Option<MutantOpcode> {
+        self.port?.mutant_opcode.filter(|_| self.inside)
+    }
+
+    fn wants_decisions(&self) -> bool {
+        !self.feedback.sites.is_empty()
+    }
+
+    fn arrive(&mut self, pc: usize) {
+        if self.inside {
+            self.note(pc, ARRIVED);
+        }
+    }
+
+    fn compare(&mut self, pc: usize, words @ [a, b]: [U256; 2], ordered: bool) {
+        if !self.inside {
+            return;
+        }
+        let flags = match (a.cmp(&b), ordered) {
+            (std::cmp::Ordering::Equal, _) => EQUAL,
+            (_, false) => LESS,
+            (std::cmp::Ordering::Less, _) => LESS | if b - a == U256::ONE { ONE_LESS } else { 0 },
+            (std::cmp::Ordering::Greater, _) => {
+                GREATER | if a - b == U256::ONE { ONE_GREATER } else { 0 }
+            }
+        };
+        let site = self.note(pc, flags);
+        if let Some(comparisons) =
+            self.feedback.comparisons.as_mut().filter(|made| made.len() < 4096)
+        {
+            comparisons.push(Comparison { site, words, ordered, by_port: self.port.is_some() });
+        }
+    }
+}

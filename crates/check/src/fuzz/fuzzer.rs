@@ -1,0 +1,290 @@
+//! What all seeds of a port share, and the course of one seed.
+
+use std::sync::{Arc, Mutex};
+
+use alloy_primitives::{B256, keccak256};
+use itertools::Itertools;
+use shadowtest_evm::{Error, Result, Sides, Unknown, World, lock};
+use shadowtest_recording::{Backfill, RecordingSet};
+
+use super::deployed::Deployed;
+use super::executor::DifferentialExecutor;
+use super::extension::Extension;
+use super::fetch::Fetcher;
+use super::initial_state::{Basis, InitialStates, is_hash};
+use super::saved::Saved;
+use super::search::Search;
+use super::spec::FuzzSpec;
+use super::totals::Totals;
+use super::{Fuzzed, saved};
+use crate::entry_point::{EntryPoint, Functions};
+use crate::port::{Port, Unplaced};
+use crate::verdict::Verdict;
+
+/// With a node, short searches of these many calls find out what is worth fetching. Each round
+/// reveals the reads that depend on the last one's.
+const WARM_UP: [u64; 6] = [1_000, 1_000, 2_000, 4_000, 8_000, 16_000];
+const READS_PER_ROUND: usize = 192;
+
+/// How often a seed starts again because it has fetched state that its result rested on.
+const MAX_RESTARTS: usize = 8;
+
+/// A port with the worlds that it is fuzzed in.
+#[derive(Debug)]
+pub struct Fuzzer {
+    /// The port.
+    pub port: Arc<Port>,
+    pub(super) spec: FuzzSpec,
+    pub(super) extension: Extension,
+    deployed: Deployed,
+    /// The functions of each code.
+    functions: Sides<Functions>,
+    /// Only a recorded world has state to fetch.
+    fetcher: Option<Mutex<Fetcher>>,
+    known: Mutex<Arc<BuiltStates>>,
+}
+
+/// The worlds, and the fetched state that they were built with.
+#[derive(Debug, Default)]
+pub(super) struct BuiltStates {
+    pub(super) groups: Vec<InitialStates>,
+    fetched: World,
+}
+
+impl Fuzzer {
+    /// Builds the worlds. The deployed code comes from a file, from `recordings` or from a node.
+    pub fn new(
+        spec: &FuzzSpec,
+        port: Arc<Port>,
+        recordings: &RecordingSet,
+        backfill: &Backfill,
+        extension: Extension,
+    ) -> Result<Self> {
+        let deployed = Deployed::find(spec, port.target, recordings, backfill)?;
+        let functions = Sides::new(
+            Functions::of([&deployed.code], []),
+            Functions::of([&port.artifact.runtime], port.declared()),
+        );
+        let mut accepts = port.accepts.iter();
+        if let Some(accept) =
+            accepts.find(|it| functions.expected.all.iter().any(|old| it.calls_new(*old)))
+        {
+            let cause = format!("`{accept}` names a function that the deployed code has");
+            return Err(Error::Config(cause));
+        }
+        let recorded = deployed.state(spec, port.target);
+        let fetcher = recorded.map(|it| Fetcher::new(it, backfill).map(Mutex::new)).transpose()?;
+        let (spec, known) = (spec.clone(), Mutex::default());
+        let fuzzer = Self { port, spec, extension, deployed, functions, fetcher, known };
+        let mut fetched = World::default();
+        if let Some(mut fetcher) = fuzzer.fetcher.as_ref().map(lock) {
+            fuzzer.warm_up(&mut fetcher)?;
+            fetched = fetcher.saved()?;
+        }
+        fuzzer.rebuild(fetched)?;
+        Ok(fuzzer)
+    }
+
+    /// Runs the failures that this seed has saved, and then its sequences. A new failure is saved.
+    /// The corpus is kept if it is `for_mutants`.
+    pub fn seed(&self, seed: u64, for_mutants: bool) -> Result<Fuzzed> {
+        let mut restarts = 0..MAX_RESTARTS;
+        let mut fuzzed = loop {
+            let known = self.known();
+            let (fuzzed, lacks) = self.search(&known.groups, seed, for_mutants)?;
+            if restarts.next().is_none() || !self.learn(&known, lacks, fuzzed.failure.is_some())? {
+                break fuzzed;
+            }
+        };
+        match &mut fuzzed.failure {
+            Some(failure) => {
+                failure.unfetched = self.fetcher.as_ref().and_then(|it| lock(it).stopped.clone());
+                if failure.verdict == Verdict::Differs && failure.files.is_empty() {
+                    failure.save(self.spec.failures_folder(&self.port), seed);
+                }
+            }
+            None if fuzzed.totals.ran == 0 => {
+                return Err(Error::Port(format!(
+                    "no generated call ran the port: in {}, calls to {:#x} do not get as far as {}. \
+                     Record a transaction after which they do, or give the fuzzer a world in which \
+                     they do, under [port.{}.fuzz]",
+                    self.known().groups[0].all[0].name,
+                    self.known().groups[0].all[0].contract,
+                    self.port.target,
+                    self.port.name
+                )));
+            }
+            None => {}
+        }
+        Ok(fuzzed)
+    }
+
+    /// Changes when the rules or any world do. Fetched state is left out, since a worker may have
+    /// a node where its certificate has none.
+    pub(crate) fn fingerprint(&self) -> Result<B256> {
+        let states =
+            InitialStates::new(&self.spec, &self.port, &self.deployed, &World::default())?.all;
+        let words = states
+            .iter()
+            .map(|it| (it.env.cfg_env.spec, it.gas, it.world.words().sorted().collect_vec()));
+        Ok(keccak256(format!("{:?}", words.collect_vec())))
+    }
+
+    pub(super) fn known(&self) -> Arc<BuiltStates> {
+        lock(&self.known).clone()
+    }
+
+    /// One course of a seed, and the unknown state that its result rests on.
+    fn search(
+        &self,
+        groups: &[InitialStates],
+        seed: u64,
+        for_mutants: bool,
+    ) -> Result<(Fuzzed, Vec<Unknown>)> {
+        let (port, main) = (&*self.port, &groups[0]);
+        let mut first = self.searching(main, port, seed)?;
+        // The failures of seeds that no longer run are shared out.
+        let is_own =
+            |path: &_| saved::seed_of(path).unwrap_or(0) % self.spec.seeds().max(1) == seed;
+        for path in self.spec.saved_failures(port)?.into_iter().filter(|path| is_own(path)) {
+            if let Some(failure) = Saved::read(path)?.rerun(main, port, &self.extension)? {
+                let lacks = failure.lacks().filter(|_| failure.basis == Basis::Recorded).collect();
+                return Ok((Fuzzed { failure: Some(failure), ..Fuzzed::default() }, lacks));
+            }
+        }
+
+        let (calls, mut fuzzed) = (self.spec.runs() * self.spec.steps(), Fuzzed::default());
+        let placement = &first.executors[0].placement;
+        fuzzed.totals.coverage.actual.exercised.add_migrations(&placement.migrations);
+        fuzzed.totals.accepted.extend(placement.accepted.iter().map(|at| (*at, 1)));
+        first.count_reads(self.is_online());
+        first.run(calls, for_mutants, &mut fuzzed)?;
+        // Before a function is given up, each group of worlds gets a quarter as many calls for it.
+        let mut spares = Vec::new();
+        for states in groups {
+            let wanted = self.wanted(&fuzzed.totals);
+            if wanted.is_empty() || fuzzed.failure.is_some() {
+                break;
+            }
+            if states.group > 0 {
+                spares.push(self.searching(states, port, seed)?);
+            }
+            let search = spares.last_mut().unwrap_or(&mut first);
+            search.want(wanted);
+            search.run(calls / 4, for_mutants, &mut fuzzed)?;
+        }
+        // A difference says more than a doubt, so doubts come last.
+        for search in std::iter::once(&mut first).chain(&mut spares) {
+            if fuzzed.failure.is_none() {
+                fuzzed.failure = search.doubt()?;
+            }
+        }
+
+        let contract = main.all[0].contract;
+        let is_variable = |it: &Unknown| {
+            it.slot().is_some_and(|(owner, slot)| owner == contract && !is_hash(slot))
+        };
+        let lacks = match &fuzzed.failure {
+            Some(failure) if failure.basis == Basis::Spare => Vec::new(),
+            Some(failure) => failure.lacks().collect(),
+            None => first.most_read().filter(is_variable).collect(),
+        };
+        Ok((fuzzed, lacks))
+    }
+
+    /// The entry points that neither these calls nor real ones have got to succeed, and that the
+    /// manifest has not given up.
+    fn wanted(&self, totals: &Totals) -> Vec<EntryPoint> {
+        let Sides { expected, actual } = &totals.coverage;
+        let missing = [(expected, &self.functions.expected), (actual, &self.functions.actual)].map(
+            |(coverage, functions)| {
+                let mut exercised = coverage.exercised.clone();
+                let real = self.deployed.recorded.iter().flat_map(|it| &it.succeeded);
+                exercised.succeeded.extend(real.clone());
+                exercised.acted.extend(real);
+                exercised.missing(functions)
+            },
+        );
+        missing[0]
+            .union(&missing[1])
+            .copied()
+            .filter(|it| self.port.untested(*it).is_none())
+            .collect()
+    }
+
+    pub(super) fn searching<'a>(
+        &'a self,
+        states: &'a InitialStates,
+        port: &'a Port,
+        seed: u64,
+    ) -> Result<Search<'a>> {
+        Ok(Search::new(states, executors(states, port, &self.extension)?, seed, self.spec.steps()))
+    }
+
+    /// Fetches what short searches read most. Each round knows only what the earlier ones asked for,
+    /// so the next run asks for the very same, and finds it saved.
+    fn warm_up(&self, fetcher: &mut Fetcher) -> Result<()> {
+        let (mut fetched, extension) = (World::default(), Extension::default());
+        for (seed, calls) in (0..).zip(WARM_UP) {
+            if !fetcher.is_online() {
+                break;
+            }
+            let lacks = || -> Result<Vec<Unknown>, Unplaced> {
+                let groups =
+                    InitialStates::groups(&self.spec, &self.port, &self.deployed, &fetched)?;
+                let executors = executors(&groups[0], &self.port, &extension)?;
+                let mut lacks = [&groups[0].lacks[..], &executors[0].placement.unknown].concat();
+                let mut search = Search::new(&groups[0], executors, seed, self.spec.steps());
+                search.count_reads(true);
+                search.explore(calls.min(self.spec.runs() * self.spec.steps()))?;
+                lacks.extend(search.most_read());
+                Ok(lacks)
+            };
+            let lacks = lacks().unwrap_or_else(|unplaced| unplaced.lacks).into_iter().unique();
+            let lacks = lacks.filter(|it| !fetched.knows(*it)).take(READS_PER_ROUND).collect_vec();
+            fetched.fill(&fetcher.supply(&lacks)?);
+        }
+        Ok(())
+    }
+
+    /// Fetches what a search in the `known` worlds lacked. Returns whether it has to start again,
+    /// which a search that has not `failed` need not if all of that is zero.
+    fn learn(&self, known: &BuiltStates, mut lacks: Vec<Unknown>, failed: bool) -> Result<bool> {
+        let Some(mut fetcher) = self.fetcher.as_ref().filter(|_| self.is_online()).map(lock) else {
+            return Ok(false);
+        };
+        lacks.retain(|unknown| !known.fetched.knows(*unknown));
+        lacks.truncate(READS_PER_ROUND);
+        let supplied = fetcher.supply(&lacks)?;
+        let matters = match failed {
+            true => supplied != World::default(),
+            false => supplied.slots.values().any(|value| !value.is_zero()),
+        };
+        if matters {
+            self.rebuild(fetcher.saved()?)?;
+        }
+        Ok(matters)
+    }
+
+    fn rebuild(&self, fetched: World) -> Result<()> {
+        let groups = InitialStates::groups(&self.spec, &self.port, &self.deployed, &fetched)?;
+        *lock(&self.known) = Arc::new(BuiltStates { groups, fetched });
+        Ok(())
+    }
+
+    fn is_online(&self) -> bool {
+        self.fetcher.as_ref().is_some_and(|fetcher| lock(fetcher).is_online())
+    }
+}
+
+pub(super) fn executors<'a>(
+    states: &'a InitialStates,
+    port: &'a Port,
+    extension: &'a Extension,
+) -> Result<Vec<DifferentialExecutor<'a>>, Unplaced> {
+    states
+        .all
+        .iter()
+        .map(|initial| DifferentialExecutor::new(initial, &states.targets, port, extension))
+        .collect()
+}

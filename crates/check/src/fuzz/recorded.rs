@@ -1,0 +1,132 @@
+//! What recordings know of a contract: its code, its latest state, and the calls that it got.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use alloy_primitives::Address;
+use itertools::Itertools;
+use revm::bytecode::Bytecode;
+use shadowtest_evm::World;
+use shadowtest_recording::{Block, RecordingSet, Target};
+
+use super::Step;
+use crate::entry_point::EntryPoint;
+use crate::trace::{RunSetup, Trace};
+
+/// Only the newest transactions are read, so that start-up does not grow with the recordings.
+const NEWEST: usize = 100;
+
+#[derive(Debug)]
+pub(super) struct RecordedState {
+    /// The account that was called most.
+    pub(super) contract: Address,
+    /// The code that the port replaces.
+    pub(super) code: Bytecode,
+    /// The account that has that code, which is another if `contract` is a proxy.
+    pub(super) implementation: Address,
+    /// That account and those that it called, as the last transaction left them.
+    pub(super) world: World,
+    pub(super) calls: Vec<Step>,
+    /// The contracts that it called, and whether as a library.
+    pub(super) callees: BTreeMap<Address, bool>,
+    /// The entry points that real calls have succeeded in.
+    pub(super) succeeded: BTreeSet<EntryPoint>,
+    /// The block of the last transaction, and where it is recorded.
+    pub(super) block: Arc<Block>,
+    pub(super) source: Arc<Path>,
+}
+
+/// The positions of the calls that the contract received. For code that runs as another account,
+/// that is the call to this account.
+pub(super) fn received(trace: &Trace) -> Vec<usize> {
+    let replaced = (0..trace.frames.len()).filter(|&at| trace.frames[at].replaced);
+    let called = replaced.filter_map(|at| {
+        (0..=at)
+            .rev()
+            .find(|&outer| trace.frames[outer].after > at && !trace.frames[outer].call.delegates())
+    });
+    called.filter(|&at| !trace.frames[at].call.creates()).dedup().collect()
+}
+
+impl RecordedState {
+    pub(super) fn find(target: Target, recordings: &RecordingSet) -> Option<Self> {
+        let loading = target.transactions(recordings).collect_vec();
+        // A recording that cannot be run fails its own trial.
+        let runs = loading.iter().rev().filter_map(|(stored, position)| {
+            let case = stored.case(*position).ok()?;
+            let trace = RunSetup::faithful(&case, target).run().ok()?;
+            let received = received(&trace);
+            (!received.is_empty()).then_some((case, trace, received))
+        });
+        let mut runs = runs.take(NEWEST).collect_vec();
+        runs.reverse();
+        let called = runs
+            .iter()
+            .flat_map(|(_, trace, received)| received.iter().map(|&at| &trace.frames[at].call));
+        // An account that only delegates to the code is the last choice.
+        let counts = called.map(|call| (call.code == Some(call.to), call.to)).counts();
+        let (_, contract) =
+            counts.into_iter().max_by_key(|&((own, address), count)| (own, count, address))?.0;
+
+        let (mut world, mut calls, mut callees) = (World::default(), Vec::new(), BTreeMap::new());
+        let mut code = None;
+        for (case, trace, received) in &runs {
+            let mut involved = BTreeSet::new();
+            for &at in received {
+                let call = &trace.frames[at].call;
+                calls.push(Step {
+                    from: call.from,
+                    to: contract,
+                    value: call.value,
+                    input: call.input.clone(),
+                    ..Step::default()
+                });
+                for frame in
+                    trace.frames[at..trace.frames[at].after].iter().filter(|_| call.to == contract)
+                {
+                    involved.extend(frame.call.code.into_iter().chain([frame.call.to]));
+                    let own = frame
+                        .call
+                        .code
+                        .filter(|_| frame.call.runs_as == contract || frame.outgoing);
+                    callees.extend(
+                        own.filter(|callee| *callee != contract)
+                            .map(|callee| (callee, frame.call.runs_as == contract)),
+                    );
+                    let replaced = frame.call.code.filter(|_| frame.replaced);
+                    code =
+                        replaced.and_then(|at| Some((at, case.recorded.pre.code_of(at)?))).or(code);
+                }
+            }
+            let mut after = case.recorded.pre.clone();
+            after.apply(&case.recorded.outcome);
+            for (address, account) in
+                involved.iter().filter_map(|&address| Some((address, after.get(address)?)))
+            {
+                world.accounts.insert(address, account);
+                world.codes.extend(
+                    after
+                        .codes
+                        .get(&account.code_hash)
+                        .map(|code| (account.code_hash, code.clone())),
+                );
+            }
+            world.slots.extend(
+                after.slots.into_iter().filter(|((address, _), _)| involved.contains(address)),
+            );
+        }
+        let ((implementation, code), (last, ..)) = (code?, runs.last()?);
+        Some(Self {
+            contract,
+            code: code.clone(),
+            implementation,
+            world,
+            calls,
+            callees,
+            succeeded: runs.iter().flat_map(|(_, trace, _)| trace.successes()).collect(),
+            block: last.block.clone(),
+            source: last.source.clone(),
+        })
+    }
+}

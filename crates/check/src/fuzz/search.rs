@@ -1,0 +1,541 @@
+//! The guided search of one seed. A call that does something new is kept with the state that it
+//! ran on, and later sequences go on from there.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use alloy_primitives::map::{HashMap, HashSet};
+use itertools::Itertools;
+use shadowtest_evm::{Error, Result, Unknown};
+
+use super::executor::{ComparedCall, DifferentialExecutor};
+use super::experiment::{Agreed, Experiments, rests_on_a_guess};
+use super::extension::Scene;
+use super::failure::Counterexample;
+use super::feedback::Feedback;
+use super::generate::{Dictionary, Generator, edit};
+use super::initial_state::{Basis, InitialStates};
+use super::rng::Rng;
+use super::totals::{Tally, Totals};
+use super::variant::CorpusSequence;
+use super::{Fuzzed, Step, sign};
+use crate::coverage::{Reach, merge_sides};
+use crate::entry_point::EntryPoint;
+use crate::judge::Worlds;
+use crate::verdict::Verdict;
+
+/// Bounds memory on a contract with endless variety.
+const MAX_CORPUS: usize = 20_000;
+
+/// A call with more frames than this is a runaway recursion, and takes a thousand times as long as
+/// most. It is compared, and then the search goes elsewhere.
+const RUNAWAY_FRAMES: usize = 100;
+
+/// How many calls of a function are kept for reading different unknown state, of those that fail and
+/// of those that succeed.
+const MAX_ONE_SIDED: usize = 16;
+
+/// A call that reads more unknown state than this is walking through storage.
+const MAX_READS_COUNTED: usize = 32;
+
+/// Calls in one world, in order.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+pub(crate) struct CallSequence {
+    /// The position of the world's group, and of the world in it.
+    pub(super) group: usize,
+    pub(super) initial: usize,
+    pub(super) steps: Vec<Step>,
+}
+
+/// A sequence under way. Its steps are only those that changed something.
+#[derive(Clone)]
+pub(super) struct SequenceState {
+    pub(super) sequence: CallSequence,
+    pub(super) worlds: Worlds<'static>,
+    dictionary: Dictionary,
+    pub(super) time: u64,
+}
+
+/// A call that did something new, and where it did.
+#[derive(Clone)]
+pub(super) struct CorpusEntry {
+    pub(super) point: Rc<SequenceState>,
+    pub(super) step: Step,
+}
+
+/// Why a search ends early.
+pub(super) enum Stop {
+    /// The last step of this sequence fails.
+    Failed(CallSequence),
+    Spent,
+    /// This line of search is not worth going on with.
+    Runaway,
+    Error(Error),
+}
+
+pub(super) struct Search<'a> {
+    pub(super) states: &'a InitialStates,
+    pub(super) executors: Vec<DifferentialExecutor<'a>>,
+    pub(super) rng: Rng,
+    pub(super) feedback: Feedback,
+    pub(super) corpus: Vec<CorpusEntry>,
+    pub(super) unsolved: VecDeque<CorpusEntry>,
+    /// How often the solver has worked on each site.
+    pub(super) attempts: HashMap<usize, u8>,
+    /// The sites at which it has found an edge, which is worth finding again in other states.
+    pub(super) edges: HashSet<usize>,
+    /// Whether it is doing that.
+    pub(super) revisiting: bool,
+    /// The sites of the call in hand at which the two codes seem to have different edges.
+    pub(super) suspects: HashSet<usize>,
+    steps: u64,
+    calls: u64,
+    solver_calls: u64,
+    budget: u64,
+    functions: Vec<FunctionStats>,
+    /// The entry points that have yet to succeed, once the search is for their sake.
+    sought: Vec<EntryPoint>,
+    /// Their positions among the functions.
+    wanted: Vec<usize>,
+    /// Of the calls since the last [`Self::run`].
+    totals: Totals,
+    /// How many of the corpus have been counted in the coverage.
+    covered: usize,
+    /// Calls in which the codes read different unknown state, beside those of the corpus.
+    one_sided: Vec<CorpusEntry>,
+    experiments: Experiments,
+    /// How many calls have read each piece of unknown state, if that is being counted.
+    reads: Option<HashMap<Unknown, u64>>,
+}
+
+/// What is known of a function. The last entry is for calls of none.
+#[derive(Clone, Default)]
+struct FunctionStats {
+    tally: Tally,
+    /// What of that has been reported.
+    reported: Tally,
+    /// How many of its failing and succeeding calls are among the one-sided.
+    one_sided: [usize; 2],
+    writes: bool,
+    takes_ether: bool,
+    /// One bit for each number of writes that it has made, with and without an answer other than zero.
+    shapes: u64,
+    /// Calls that succeeded and changed something, to be varied.
+    models: Vec<Step>,
+    /// A recent one of those, with its state.
+    recent: Option<CorpusEntry>,
+}
+
+impl CallSequence {
+    pub(crate) fn len(&self) -> usize {
+        self.steps.len()
+    }
+}
+
+impl SequenceState {
+    pub(super) fn new(group: usize, initial: usize, executor: &DifferentialExecutor<'_>) -> Self {
+        Self {
+            sequence: CallSequence { group, initial, steps: Vec::new() },
+            worlds: executor.start(),
+            dictionary: Dictionary::default(),
+            time: 0,
+        }
+    }
+
+    pub(super) fn advance(&mut self, step: Step, compared: &ComparedCall) {
+        self.time = step.time;
+        if compared.deployed.outcome.success == Some(true) {
+            self.dictionary.learn(&step, &compared.deployed);
+        }
+        if compared.moves(&self.worlds) {
+            compared.apply_to(&mut self.worlds);
+            self.sequence.steps.push(step);
+        }
+    }
+}
+
+impl<'a> Search<'a> {
+    pub(super) fn new(
+        states: &'a InitialStates,
+        executors: Vec<DifferentialExecutor<'a>>,
+        seed: u64,
+        steps: u64,
+    ) -> Self {
+        Self {
+            states,
+            executors,
+            rng: Rng::new(seed),
+            feedback: Feedback::new(),
+            corpus: Vec::new(),
+            unsolved: VecDeque::new(),
+            attempts: HashMap::default(),
+            edges: HashSet::default(),
+            revisiting: false,
+            suspects: HashSet::default(),
+            steps,
+            calls: 0,
+            solver_calls: 0,
+            budget: 0,
+            functions: vec![FunctionStats::default(); states.targets.functions.len() + 1],
+            sought: Vec::new(),
+            wanted: Vec::new(),
+            totals: Totals::default(),
+            covered: 0,
+            one_sided: Vec::new(),
+            experiments: Experiments::default(),
+            reads: None,
+        }
+    }
+
+    /// Makes this many calls, or fewer if one fails. Up to half are the solver's.
+    pub(super) fn explore(&mut self, calls: u64) -> Result<Option<CallSequence>> {
+        self.spend(calls, |search| {
+            let before = search.calls;
+            let mut next = search.unsolved.pop_front_if(|_| 2 * search.solver_calls < before);
+            search.revisiting = next.is_none() && 3 * search.solver_calls < before;
+            if search.revisiting {
+                let function = search.rng.below(search.states.targets.own);
+                next = search.functions[function].recent.take();
+            }
+            match next {
+                Some(find) => {
+                    let solved = search.solve(&find);
+                    search.solver_calls += search.calls - before;
+                    solved
+                }
+                None => search.sequence(),
+            }
+        })
+    }
+
+    /// Repeats `work` until it has made this many calls, or one has failed.
+    pub(super) fn spend(
+        &mut self,
+        calls: u64,
+        mut work: impl FnMut(&mut Self) -> Result<(), Stop>,
+    ) -> Result<Option<CallSequence>> {
+        self.budget = self.calls + calls;
+        loop {
+            match work(self) {
+                Ok(()) | Err(Stop::Runaway) => {}
+                Err(Stop::Spent) => return Ok(None),
+                Err(Stop::Failed(sequence)) => return Ok(Some(sequence)),
+                Err(Stop::Error(error)) => return Err(error),
+            }
+        }
+    }
+
+    /// Explores with this many calls, and adds what came of it to `fuzzed`. The coverage is that of
+    /// the corpus, which has every way that the codes went.
+    pub(super) fn run(&mut self, calls: u64, for_mutants: bool, fuzzed: &mut Fuzzed) -> Result<()> {
+        if let Some(sequence) = self.explore(calls)? {
+            let executor = &mut self.executors[sequence.initial];
+            let mut failure = executor.shrink(sequence.steps)?;
+            if rests_on_a_guess(executor, &failure)? {
+                failure.verdict = Verdict::Incomplete;
+            }
+            failure.sought.clone_from(&self.sought);
+            fuzzed.failure = Some(failure);
+        }
+        let covered = std::mem::replace(&mut self.covered, self.corpus.len());
+        for CorpusEntry { point, step } in &self.corpus[covered..] {
+            let (coverage, runs) =
+                self.executors[point.sequence.initial].trace(&mut point.worlds.clone(), step)?;
+            merge_sides(&mut self.totals.coverage, &coverage);
+            self.experiments.note_writes(&runs);
+            if for_mutants {
+                let (mut sequence, outcome) = (point.sequence.clone(), &runs.expected.run.outcome);
+                sequence.steps.push(step.clone());
+                let rank =
+                    u8::from(outcome.writes.is_empty()) + u8::from(outcome.success != Some(true));
+                fuzzed.corpus.push(CorpusSequence {
+                    sequence,
+                    reach: Reach::of(&coverage.actual),
+                    rank,
+                });
+            }
+        }
+        let targets = &self.states.targets;
+        let own = targets.functions[..targets.own].iter().map(|function| Some(function.selector));
+        for (at, selector) in own.enumerate().chain([(targets.functions.len(), None)]) {
+            let FunctionStats { tally, reported, .. } = &mut self.functions[at];
+            let Tally { successes, reverts } = std::mem::replace(reported, *tally);
+            let new =
+                Tally { successes: tally.successes - successes, reverts: tally.reverts - reverts };
+            self.totals.functions.insert(selector, new);
+        }
+        fuzzed.totals.merge(&std::mem::take(&mut self.totals));
+        Ok(())
+    }
+
+    /// Turns the search to these entry points, and the solver back to their checks.
+    pub(super) fn want(&mut self, entries: Vec<EntryPoint>) {
+        let targets = &self.states.targets;
+        self.wanted = entries.iter().filter_map(|entry| targets.position_of(*entry)).collect();
+        self.sought = entries;
+        let finds = self.corpus.iter().rev().filter(|find| self.is_wanted(&find.step));
+        self.unsolved = finds.cloned().collect();
+        (self.attempts, self.solver_calls, self.calls) = (HashMap::default(), 0, 0);
+    }
+
+    pub(super) fn is_wanted(&self, step: &Step) -> bool {
+        let targets = &self.states.targets;
+        self.wanted.contains(&targets.position(step).unwrap_or(targets.functions.len()))
+    }
+
+    /// A failure that unknown slots may be hiding.
+    pub(super) fn doubt(&mut self) -> Result<Option<Box<Counterexample>>> {
+        for CorpusEntry { point, step } in self.one_sided.iter().chain(&self.corpus) {
+            let executor = &mut self.executors[point.sequence.initial];
+            let call = Agreed { history: &point.sequence.steps, worlds: &point.worlds, step };
+            // A spare world is meant to be empty.
+            let tries_shared = executor.initial.basis != Basis::Spare;
+            if let Some(doubt) = self.experiments.probe(executor, &call, tries_shared)? {
+                return Ok(Some(Counterexample { sought: self.sought.clone(), ..*doubt }.into()));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn count_reads(&mut self, counts: bool) {
+        self.reads = counts.then(HashMap::default);
+    }
+
+    /// The unknown state that calls have read, the most often read first.
+    pub(super) fn most_read(&self) -> impl Iterator<Item = Unknown> {
+        let reads = self.reads.iter().flatten();
+        reads.sorted_by_key(|(unknown, count)| (Reverse(**count), **unknown)).map(|(it, _)| *it)
+    }
+
+    pub(super) fn start(&self, initial: usize) -> SequenceState {
+        SequenceState::new(self.states.group, initial, &self.executors[initial])
+    }
+
+    /// Runs `step` at `point` and learns from it. `point` stays where it is.
+    pub(super) fn try_step(
+        &mut self,
+        point: &mut SequenceState,
+        step: &Step,
+    ) -> Result<ComparedCall, Stop> {
+        if self.calls == self.budget {
+            return Err(Stop::Spent);
+        }
+        self.calls += 1;
+        let compared = self.executors[point.sequence.initial].compare(
+            &mut point.worlds,
+            step,
+            &mut self.feedback,
+        )?;
+        self.totals.add(&compared);
+        if let Some(reads) = self.reads.as_mut().filter(|_| compared.reached) {
+            // A search ends with a failure, so what that read has no time to come up often.
+            let weight = if compared.failure.is_some() { self.budget } else { 1 };
+            let unknown = compared.unknown().take(MAX_READS_COUNTED);
+            unknown.for_each(|unknown| *reads.entry(unknown).or_default() += weight);
+        }
+        if compared.failure.is_some() {
+            let mut sequence = point.sequence.clone();
+            sequence.steps.push(step.clone());
+            return Err(Stop::Failed(sequence));
+        }
+
+        if compared.frames > RUNAWAY_FRAMES {
+            self.feedback.news = false;
+            self.calls = self.budget.min(self.calls + compared.frames as u64);
+            return Err(Stop::Runaway);
+        }
+
+        let outcome = &compared.deployed.outcome;
+        let stats =
+            &mut self.functions[compared.function.unwrap_or(self.states.targets.functions.len())];
+        if outcome.success == Some(true) {
+            stats.tally.successes += 1;
+            stats.takes_ether |= !step.value.is_zero();
+            // Moving nothing takes the same path as moving something, and shows far less.
+            let answers = compared.deployed.output.iter().any(|byte| *byte != 0);
+            let shape = 1 << (2 * outcome.writes.len().min(31) + usize::from(answers));
+            self.feedback.news |= stats.shapes & shape == 0;
+            stats.shapes |= shape;
+        } else {
+            stats.tally.reverts += 1;
+        }
+        let kept = &mut stats.one_sided[usize::from(outcome.success == Some(true))];
+        if *kept < MAX_ONE_SIDED && !compared.one_sided().is_empty() {
+            *kept += 1;
+            self.one_sided.push(CorpusEntry { point: Rc::new(point.clone()), step: step.clone() });
+        }
+        if !outcome.writes.is_empty() {
+            stats.writes = true;
+            if stats.recent.is_none() && self.feedback.comparisons.is_none() {
+                stats.recent =
+                    Some(CorpusEntry { point: Rc::new(point.clone()), step: step.clone() });
+            }
+            match stats.models.get_mut(self.rng.below(16)) {
+                Some(model) => model.clone_from(step),
+                None => stats.models.push(step.clone()),
+            }
+        }
+        if std::mem::take(&mut self.feedback.news) && self.corpus.len() < MAX_CORPUS {
+            let find = CorpusEntry { point: Rc::new(point.clone()), step: step.clone() };
+            self.unsolved.push_back(find.clone());
+            self.corpus.push(find);
+        }
+        Ok(compared)
+    }
+
+    /// Runs `step`, signed if it asks for a signature, and moves `point` past it.
+    pub(super) fn take_step(
+        &mut self,
+        point: &mut SequenceState,
+        mut step: Step,
+    ) -> Result<(), Stop> {
+        let mut compared = self.try_step(point, &step)?;
+        let failed = compared.deployed.outcome.success == Some(false);
+        if let Some(signed) = compared
+            .recovered
+            .as_ref()
+            .filter(|_| failed)
+            .and_then(|asked| sign::sign(&step, asked))
+        {
+            compared = self.try_step(point, &signed)?;
+            step = signed;
+        }
+        point.advance(step, &compared);
+        Ok(())
+    }
+
+    pub(super) fn generator<'g>(&'g mut self, point: &'g SequenceState) -> Generator<'g> {
+        let executor = &self.executors[point.sequence.initial];
+        Generator {
+            rng: &mut self.rng,
+            targets: &self.states.targets,
+            dictionary: &point.dictionary,
+            stored: &executor.initial.stored,
+            contract: executor.initial.contract,
+            now: executor.timestamp(point.time),
+        }
+    }
+
+    fn sequence(&mut self) -> Result<(), Stop> {
+        let end = self.calls + self.steps;
+        // New finds are the least explored.
+        let at = self.rng.below(self.corpus.len()).max(self.rng.below(self.corpus.len()));
+        let resumed = self
+            .corpus
+            .get(at)
+            .filter(|find| (find.point.sequence.steps.len() as u64) < self.steps);
+        let mut point = match resumed.cloned().filter(|_| !self.rng.one_in(4)) {
+            Some(CorpusEntry { point, step }) => {
+                let mut point = SequenceState::clone(&point);
+                for _ in 0..self.steps / 6 {
+                    let varied = self.vary(&point, step.clone());
+                    self.try_step(&mut point, &varied)?;
+                }
+                self.take_step(&mut point, step)?;
+                point
+            }
+            None => {
+                let initial = self.rng.below(self.executors.len());
+                self.start(initial)
+            }
+        };
+        while self.calls < end {
+            self.wander(&mut point)?;
+        }
+        Ok(())
+    }
+
+    /// Makes the next call of a sequence, or the next few.
+    pub(super) fn wander(&mut self, point: &mut SequenceState) -> Result<(), Stop> {
+        let time = point.time + self.generator(point).wait();
+        let has_strategies = !self.executors[0].extension.strategies.is_empty();
+        if has_strategies && self.states.group == 0 && self.rng.one_in(10) {
+            for step in self.ask_strategy(point)? {
+                self.take_step(point, Step { time, ..step })?;
+            }
+        }
+        let step = self.next_step(point);
+        self.take_step(point, Step { time, ..step })
+    }
+
+    pub(super) fn vary(&mut self, point: &SequenceState, mut step: Step) -> Step {
+        let mut generator = self.generator(point);
+        generator.mutate(&mut step);
+        match generator.rng.below(16) {
+            0 | 1 => generator.malform(&mut step),
+            2..6 => generator.mutate(&mut step),
+            6 => step.time += generator.wait(),
+            // Good arguments under another selector, for a dispatcher that lets too much through.
+            7 if step.selector().is_some() => {
+                edit(&mut step.input, |input| generator.miss_selector(input))
+            }
+            8 if generator.rng.one_in(2) => generator.relay(&mut step, point.worlds.deployed()),
+            _ => {}
+        }
+        step
+    }
+
+    fn next_step(&mut self, point: &SequenceState) -> Step {
+        let targets = &self.states.targets;
+        if self.rng.one_in(20)
+            && !self.states.only_wanted
+            && let Some(real) = self.rng.pick(&targets.real)
+        {
+            return if self.rng.one_in(3) { real.clone() } else { self.vary(point, real.clone()) };
+        }
+        let at = self.choose_function();
+        let stats = &self.functions[at];
+        if self.rng.one_in(3)
+            && let Some(model) = self.rng.pick(&stats.models).cloned()
+        {
+            return if self.rng.one_in(4) { model } else { self.vary(point, model) };
+        }
+        let pays = if stats.takes_ether { !self.rng.one_in(4) } else { self.rng.one_in(25) };
+        let mut generator = self.generator(point);
+        let mut step = generator.step(targets.functions.get(at), pays);
+        if at < targets.own && generator.rng.one_in(8) {
+            generator.malform(&mut step);
+        } else if let Some(last) = point.sequence.steps.last().filter(|_| generator.rng.one_in(4)) {
+            generator.follow(last, &mut step);
+        }
+        step
+    }
+
+    /// Mostly the contract's own, and seldom one that has only ever read.
+    fn choose_function(&mut self) -> usize {
+        if !self.wanted.is_empty() && (self.states.only_wanted || self.rng.one_in(2)) {
+            return self.wanted[self.rng.below(self.wanted.len())];
+        }
+        let targets = &self.states.targets;
+        let (own, all) = (targets.own, targets.functions.len());
+        let among = match self.rng.below(30) {
+            0 => return all,
+            1..10 if all > own => own..all,
+            _ if own == 0 => return all,
+            _ => 0..own,
+        };
+        loop {
+            let at = among.start + self.rng.below(among.len());
+            let stats = &self.functions[at];
+            if stats.writes || stats.tally.successes < 20 || self.rng.one_in(5) {
+                return at;
+            }
+        }
+    }
+
+    fn ask_strategy(&mut self, point: &SequenceState) -> Result<Vec<Step>> {
+        let initial = self.executors[point.sequence.initial].initial;
+        let scene =
+            Scene { contract: initial.contract, world: point.worlds.deployed(), env: &initial.env };
+        let strategies = &self.executors[0].extension.strategies;
+        strategies[self.rng.below(strategies.len())](&scene, &self.rng.bytes(16))
+            .map_err(|reason| Error::Config(format!("a strategy gives no calls: {reason}")))
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}

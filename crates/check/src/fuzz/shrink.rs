@@ -1,0 +1,241 @@
+//! Cutting a failing sequence down to the calls that it needs, with the plainest arguments.
+
+use alloy_primitives::U256;
+use itertools::Itertools;
+use shadowtest_evm::{Error, Result};
+
+use super::actors::people;
+use super::executor::DifferentialExecutor;
+use super::failure::{Cause, Counterexample};
+use super::feedback::Feedback;
+use super::solve::Parameter;
+use super::{Step, sign};
+use crate::calldata::{Form, WordKind};
+use crate::judge::Worlds;
+
+/// Bounds the time spent on one failure. Gas stands in for time, which would vary.
+const MAX_GAS: u64 = 1_500_000_000;
+const MAX_TRIES: u64 = 20_000;
+
+impl DifferentialExecutor<'_> {
+    /// Runs `steps` from the start, up to the first that fails: its position, the state that it ran
+    /// on, and why.
+    pub(super) fn first_failure(
+        &mut self,
+        steps: &mut [Step],
+        gas: &mut u64,
+    ) -> Result<Option<(usize, Worlds<'static>, Cause)>> {
+        let (mut worlds, mut feedback) = (self.start(), Feedback::deaf());
+        for (at, step) in steps.iter_mut().enumerate() {
+            let mut compared = self.compare(&mut worlds, step, &mut feedback)?;
+            // A signature holds only for the very arguments that it was made for.
+            let refused =
+                compared.failure.is_none() && compared.deployed.outcome.success == Some(false);
+            if let Some(signed) = compared
+                .recovered
+                .as_ref()
+                .filter(|_| refused)
+                .and_then(|asked| sign::sign(step, asked))
+            {
+                *step = signed;
+                compared = self.compare(&mut worlds, step, &mut feedback)?;
+            }
+            *gas += compared.work();
+            if let Some(cause) = compared.failure.take() {
+                return Ok(Some((at, worlds, cause)));
+            }
+            compared.apply_to(&mut worlds);
+        }
+        Ok(None)
+    }
+
+    /// `steps` must fail.
+    pub(super) fn shrink(&mut self, steps: Vec<Step>) -> Result<Box<Counterexample>> {
+        let mut shrinker = Shrinker { executor: self, steps, gas: 0, tries: 0 };
+        loop {
+            let before = shrinker.steps.clone();
+            shrinker.drop_calls()?;
+            shrinker.simplify()?;
+            if shrinker.steps == before {
+                let unstable = || {
+                    Error::Config("a failure did not happen again; does an invariant depend on more than its call?".into())
+                };
+                return Counterexample::of(self, before)?.ok_or_else(unstable);
+            }
+        }
+    }
+}
+
+struct Shrinker<'r, 'a> {
+    executor: &'r mut DifferentialExecutor<'a>,
+    steps: Vec<Step>,
+    gas: u64,
+    tries: u64,
+}
+
+impl Shrinker<'_, '_> {
+    /// Keeps a change if the sequence still fails, and is no worse formed for it.
+    fn attempt(&mut self, change: impl FnOnce(&mut Vec<Step>)) -> Result<bool> {
+        let mut steps = self.steps.clone();
+        change(&mut steps);
+        let malformed = |steps: &[Step]| {
+            steps.iter().filter(|step| self.executor.targets.form(step) != Form::WellFormed).count()
+        };
+        let ordered = steps.is_sorted_by_key(|step| step.time);
+        if steps == self.steps
+            || !ordered
+            || malformed(&steps) > malformed(&self.steps)
+            || self.gas > MAX_GAS
+            || self.tries > MAX_TRIES
+        {
+            return Ok(false);
+        }
+        self.tries += 1;
+        let Some((at, ..)) = self.executor.first_failure(&mut steps, &mut self.gas)? else {
+            return Ok(false);
+        };
+        steps.truncate(at + 1);
+        Ok(std::mem::replace(&mut self.steps, steps) != self.steps)
+    }
+
+    fn drop_calls(&mut self) -> Result<()> {
+        let mut span = self.steps.len();
+        while span > 0 {
+            let mut at = 0;
+            while at + span < self.steps.len() {
+                if !self.attempt(|steps| _ = steps.drain(at..at + span))? {
+                    at += if span > 2 { span } else { 1 };
+                }
+            }
+            span /= 2;
+        }
+        // A call may be needed only for an amount that another could do without.
+        for (dropped, changed) in (0..self.steps.len()).tuple_combinations() {
+            for parameter in
+                self.steps.get(changed).map(|step| self.parameters(step)).unwrap_or_default()
+            {
+                for plain in [U256::ZERO, U256::ONE].into_iter().filter(|_| is_amount(parameter)) {
+                    if self.attempt(|steps| {
+                        parameter.set(&mut steps[changed], plain);
+                        steps.remove(dropped);
+                    })? {
+                        return self.drop_calls();
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn simplify(&mut self) -> Result<()> {
+        self.attempt(|steps| steps.iter_mut().for_each(|step| step.time = 0))?;
+        // An amount or an account that several calls share can only change in all of them at once.
+        let places = |this: &Self| {
+            let parameters = this.steps.iter().enumerate().flat_map(|(at, step)| {
+                this.parameters(step).into_iter().map(move |parameter| (at, parameter))
+            });
+            parameters.collect_vec()
+        };
+        for shared in [true, false] {
+            for (at, parameter) in places(self) {
+                let Some(old) = self.steps.get(at).map(|step| parameter.get(step)) else { break };
+                let alike = |&(other, of): &(usize, Parameter)| {
+                    is_amount(of) == is_amount(parameter) && of.get(&self.steps[other]) == old
+                };
+                let places = if shared {
+                    places(self).into_iter().filter(alike).collect()
+                } else {
+                    vec![(at, parameter)]
+                };
+                self.lessen(&places, parameter, old)?;
+            }
+        }
+        for at in 0..self.steps.len() {
+            let mut change = |change: fn(&mut Step)| {
+                self.attempt(|steps| steps.get_mut(at).into_iter().for_each(change))
+            };
+            change(|step| step.reentry.clear())?;
+            change(|step| step.origin = None)?;
+            change(|step| cut(step, |length| length.saturating_sub(4) / 32 * 32 + 4))?;
+            while change(|step| cut(step, |length| length.saturating_sub(32).max(4)))? {}
+            change(|step| {
+                step.input =
+                    [&step.input[..], &[0; 32][..(36 - step.input.len() % 32) % 32]].concat().into()
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Finds the plainest value for some places that all hold `old`.
+    fn lessen(
+        &mut self,
+        places: &[(usize, Parameter)],
+        parameter: Parameter,
+        old: U256,
+    ) -> Result<()> {
+        let mut set = |value| {
+            self.attempt(|steps| {
+                places.iter().for_each(|(at, parameter)| {
+                    steps.get_mut(*at).into_iter().for_each(|step| parameter.set(step, value))
+                })
+            })
+        };
+        if !is_amount(parameter) {
+            let (clean, dirt) =
+                (WordKind::Address.fit(old), U256::from(old.bit_len() > 160) << 160);
+            let plain = people()
+                .iter()
+                .map(|actor| actor.address.into_word().into())
+                .take_while(|plain| *plain != clean);
+            for candidate in plain.chain([clean]).flat_map(|plain: U256| [plain, plain | dirt]) {
+                if candidate == old || set(candidate)? {
+                    break;
+                }
+            }
+            return Ok(());
+        }
+        if old.is_zero() || set(U256::ZERO)? || set(U256::ONE)? {
+            return Ok(());
+        }
+        let (mut low, mut high) = (U256::ONE, old);
+        // A magic value has no smaller one, which two tries show.
+        if old > U256::from(2) && !set(old >> 1)? && !set(old - U256::ONE)? {
+            return Ok(());
+        }
+        while high > low + U256::ONE {
+            let wide = high.bit_len() > low.bit_len() + 1;
+            let middle = if wide {
+                U256::ONE << (low.bit_len().midpoint(high.bit_len()) - 1).max(low.bit_len())
+            } else {
+                low + ((high - low) >> 1)
+            };
+            if set(middle)? { high = middle } else { low = middle }
+        }
+        Ok(())
+    }
+
+    fn parameters(&self, step: &Step) -> Vec<Parameter> {
+        let words = self
+            .executor
+            .targets
+            .words(step)
+            .into_iter()
+            .filter(|(_, kind)| *kind != WordKind::Position)
+            .take(32);
+        let words = words.map(|(at, kind)| Parameter::Word(at, kind));
+        // A real call keeps its sender.
+        words
+            .chain([Parameter::Value, Parameter::Time])
+            .chain(self.executor.initial.origin.is_none().then_some(Parameter::Sender))
+            .collect()
+    }
+}
+
+fn cut(step: &mut Step, to: fn(usize) -> usize) {
+    let length = to(step.input.len());
+    step.input.truncate(length);
+}
+
+fn is_amount(parameter: Parameter) -> bool {
+    !matches!(parameter, Parameter::Sender | Parameter::Word(_, WordKind::Address))
+}

@@ -1,0 +1,349 @@
+//! Steering a call to the edge of a comparison: to a magic amount, to one worked out from it, or
+//! to the last value that a check lets through. The code is a black box; only its operands show.
+
+use std::cmp::Ordering;
+
+use alloy_primitives::map::{HashMap, HashSet};
+use alloy_primitives::{Address, U256, U512};
+use itertools::Itertools;
+
+use super::Step;
+use super::feedback::Comparison;
+use super::generate::edit;
+use super::search::{CorpusEntry, Search, SequenceState, Stop};
+use crate::calldata;
+use crate::calldata::WordKind;
+
+/// How often one site is worked on before it is taken for out of reach.
+const ATTEMPTS: u8 = 3;
+/// The same for a site at which the two codes seem to have their edges in different places.
+const SUSPECT_ATTEMPTS: u8 = 48;
+const BISECTIONS: usize = 48;
+const MAX_OPERANDS: usize = 512;
+const MAX_PARAMETERS: usize = 12;
+
+/// One number of a call that can be turned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Parameter {
+    Word(usize, WordKind),
+    Value,
+    Sender,
+    Time,
+}
+
+/// Some calls from a point. A parameter of the first is turned, and the last is watched.
+struct Problem {
+    point: SequenceState,
+    steps: Vec<Step>,
+}
+
+/// A parameter's value, and the operands that it gave at one site.
+type Measured = (U256, [U256; 2]);
+
+/// The operands at each site, as they first were.
+type Operands = HashMap<usize, [U256; 2]>;
+
+impl Parameter {
+    pub(super) fn get(self, step: &Step) -> U256 {
+        match self {
+            Self::Word(at, _) => calldata::read(&step.input, at),
+            Self::Value => step.value,
+            Self::Sender => step.from.into_word().into(),
+            Self::Time => U256::from(step.time),
+        }
+    }
+
+    pub(super) fn set(self, step: &mut Step, to: U256) {
+        match self {
+            Self::Word(at, _) => edit(&mut step.input, |input| calldata::write(input, at, to)),
+            Self::Value => step.value = to,
+            Self::Sender => step.from = Address::from_word(to.into()),
+            Self::Time => step.time = to.wrapping_to(),
+        }
+    }
+
+    fn kind(self) -> WordKind {
+        match self {
+            Self::Word(_, kind) => kind,
+            Self::Value => WordKind::Uint(120),
+            Self::Sender => WordKind::Address,
+            Self::Time => WordKind::Uint(40),
+        }
+    }
+}
+
+impl Search<'_> {
+    /// Works on the comparisons of a find through its own arguments, and then through those of the
+    /// calls before it.
+    pub(super) fn solve(&mut self, find: &CorpusEntry) -> Result<(), Stop> {
+        let mut problem =
+            Problem { point: SequenceState::clone(&find.point), steps: vec![find.step.clone()] };
+        let history = &find.point.sequence.steps;
+        let made = self.watch(&mut problem, None)?;
+        self.suspects = suspects(&made);
+        for back in 0..=history.len().min(2) {
+            if !made.iter().any(|comparison| self.is_worth_solving(comparison)) {
+                break;
+            }
+            if back > 0 {
+                let (earlier, later) = history.split_at(history.len() - back);
+                problem = Problem {
+                    point: self.start(find.point.sequence.initial),
+                    steps: [later, std::slice::from_ref(&find.step)].concat(),
+                };
+                earlier
+                    .iter()
+                    .try_for_each(|step| self.take_step(&mut problem.point, step.clone()))?;
+            }
+            let first = &problem.steps[0];
+            let words = self
+                .states
+                .targets
+                .words(first)
+                .into_iter()
+                .take(MAX_PARAMETERS)
+                .map(|(at, kind)| Parameter::Word(at, kind));
+            let others = [
+                (Parameter::Value, !first.value.is_zero()),
+                (Parameter::Sender, back == 0),
+                (Parameter::Time, back == 0),
+            ];
+            for parameter in words
+                .chain(
+                    others.into_iter().filter_map(|(parameter, turns)| turns.then_some(parameter)),
+                )
+                .collect_vec()
+            {
+                self.turn(&mut problem, parameter, &made)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_worth_solving(&self, comparison: &Comparison) -> bool {
+        let tried = self.attempts.get(&comparison.site).copied().unwrap_or(0);
+        (tried < ATTEMPTS && self.feedback.is_open(comparison))
+            || (tried < SUSPECT_ATTEMPTS && self.suspects.contains(&comparison.site))
+            || (self.revisiting && self.edges.contains(&comparison.site))
+    }
+
+    fn turn(
+        &mut self,
+        problem: &mut Problem,
+        parameter: Parameter,
+        made: &[Comparison],
+    ) -> Result<(), Stop> {
+        let (old, kind) = (parameter.get(&problem.steps[0]), parameter.kind());
+        // A small nudge shows a slope, and larger ones what division or masking hides.
+        let nudged = old.wrapping_add(
+            U256::ONE << if let WordKind::Left(bits) = kind { 256 - bits } else { 0 },
+        );
+        let tries = [
+            nudged,
+            old ^ self.rng.bits(old.bit_len().max(8)),
+            old ^ self.rng.bits(256),
+            self.rng.bits(96),
+        ];
+        let mut probes = Vec::new();
+        for value in tries
+            .map(|value| kind.fit(value))
+            .into_iter()
+            .take(if kind == WordKind::Address { 1 } else { 4 })
+        {
+            probes.push((value, self.operands(problem, parameter, value)?));
+        }
+
+        for comparison in made.iter().unique_by(|comparison| comparison.site) {
+            let Comparison { site, words: words @ [a, b], .. } = *comparison;
+            let moved = |(value, seen): &(U256, Operands)| {
+                Some((*value, *seen.get(&site).filter(|seen| **seen != words)?))
+            };
+            let second = [1, 0, 3, 2].into_iter().find_map(|at| moved(probes.get(at)?));
+            let Some(second) = second.filter(|_| self.is_worth_solving(comparison)) else {
+                continue;
+            };
+            self.attempts
+                .entry(site)
+                .and_modify(|tried| *tried = tried.saturating_add(1))
+                .or_insert(1);
+            let slope = moved(&probes[0])
+                .map(|(_, [c, d])| c.wrapping_sub(d).wrapping_sub(a.wrapping_sub(b)));
+            let mut edge = None;
+            for guess in guesses((old, words), second, slope)
+                .map(|guess| kind.fit(guess))
+                .filter(|guess| *guess != old)
+                .unique()
+            {
+                if self.operands(problem, parameter, guess)?.get(&site).is_some_and(|[c, d]| c == d)
+                {
+                    edge = Some(guess);
+                    break;
+                }
+            }
+            if edge.is_none() && kind != WordKind::Address {
+                edge = if a == b {
+                    Some(old)
+                } else {
+                    self.bisect(problem, parameter, site, (old, words), second)?
+                };
+            }
+            self.edges.extend(edge.filter(|_| comparison.ordered).map(|_| site));
+            for step in [U256::ONE, U256::MAX].into_iter().filter(|_| comparison.ordered) {
+                if let Some(edge) = edge {
+                    self.operands(problem, parameter, kind.fit(edge.wrapping_add(step)))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Closes in on a value at which the comparison stops coming out as it did at the start. The
+    /// `second` measurement shows which way that lies.
+    fn bisect(
+        &mut self,
+        problem: &mut Problem,
+        parameter: Parameter,
+        site: usize,
+        start: Measured,
+        second: Measured,
+    ) -> Result<Option<U256>, Stop> {
+        let order = |[a, b]: [U256; 2]| a.cmp(&b);
+        let most = parameter.kind().fit(U256::MAX);
+        let mut inner = start;
+        let mut outer = (order(second.1) != order(start.1)).then_some((second.0, Some(second.1)));
+        for candidate in beyond(start, second).map(|candidate| candidate.min(most)) {
+            if outer.is_none() && candidate != inner.0 {
+                // Where an earlier check stops the call, the edge may still lie on the way.
+                match self.operands(problem, parameter, candidate)?.get(&site).copied() {
+                    Some(seen) if order(seen) == order(start.1) => inner = (candidate, seen),
+                    seen => outer = Some((candidate, seen)),
+                }
+            }
+        }
+        let Some(mut outer) = outer else { return Ok(None) };
+        for round in 0..if outer.1.is_some() { BISECTIONS } else { BISECTIONS / 4 } {
+            let (low, high) = (inner.0.min(outer.0), inner.0.max(outer.0));
+            if high - low <= U256::ONE || outer.1.is_some_and(|seen| order(seen) == Ordering::Equal)
+            {
+                return Ok(Some(outer.0));
+            }
+            let middle = match outer.1.filter(|_| round % 3 != 2) {
+                Some(seen) => interpolate(inner, (outer.0, seen)),
+                None if high.bit_len() > low.bit_len() + 2 => {
+                    U256::ONE << low.bit_len().midpoint(high.bit_len())
+                }
+                None => low + ((high - low) >> 1),
+            };
+            let middle = middle.clamp(low + U256::ONE, high - U256::ONE);
+            match self.operands(problem, parameter, middle)?.get(&site).copied() {
+                Some(seen) if order(seen) == order(start.1) => inner = (middle, seen),
+                seen => outer = (middle, seen),
+            }
+        }
+        Ok(None)
+    }
+
+    fn operands(
+        &mut self,
+        problem: &mut Problem,
+        parameter: Parameter,
+        value: U256,
+    ) -> Result<Operands, Stop> {
+        let made = self.watch(problem, Some((parameter, value)))?;
+        Ok(made.iter().rev().map(|comparison| (comparison.site, comparison.words)).collect())
+    }
+
+    /// Runs the problem with a parameter turned, and returns the comparisons of its last call.
+    fn watch(
+        &mut self,
+        problem: &mut Problem,
+        turned: Option<(Parameter, U256)>,
+    ) -> Result<Vec<Comparison>, Stop> {
+        let mut steps = problem.steps.clone();
+        if let Some((parameter, value)) = turned {
+            parameter.set(&mut steps[0], value);
+            let since = problem.point.sequence.steps.last().map_or(0, |last| last.time);
+            // A function that only the contract itself may call can succeed in no other way.
+            let may_send = self.generator(&problem.point).may_send(steps[0].from)
+                || (steps[0].from == steps[0].to && self.is_wanted(&steps[0]));
+            if steps[0].time < since || (parameter == Parameter::Sender && !may_send) {
+                return Ok(Vec::new());
+            }
+        }
+        let Some(last) = steps.pop() else { return Ok(Vec::new()) };
+        let mut moved = (!steps.is_empty()).then(|| problem.point.clone());
+        let point = moved.as_mut().unwrap_or(&mut problem.point);
+        steps.into_iter().try_for_each(|step| self.take_step(point, step))?;
+        self.feedback.comparisons = Some(Vec::new());
+        let tried = self.try_step(point, &last);
+        let made = self.feedback.comparisons.take().unwrap_or_default();
+        tried.map(|_| made)
+    }
+}
+
+/// The sites at which both codes compare one large number with two others that are close but not
+/// equal, as they do when a fee or a rounding has changed.
+fn suspects(made: &[Comparison]) -> HashSet<usize> {
+    let [deployed, port] = [false, true].map(|by_port| {
+        let ordered = made.iter().filter(|it| it.ordered && it.by_port == by_port);
+        let either_way = ordered.flat_map(|it @ &Comparison { words: [a, b], .. }| {
+            [(a, (b, it.site)), (b, (a, it.site))]
+        });
+        either_way.filter(|(shared, _)| shared.bit_len() > 16).take(MAX_OPERANDS).into_group_map()
+    });
+    let mut sites = HashSet::default();
+    for (shared, ours) in &deployed {
+        let theirs = port.get(shared).map_or(&[][..], Vec::as_slice);
+        let is_close = |a: U256, b: U256| a.abs_diff(b) < a >> 1;
+        for &(word, site) in ours {
+            let is_matched = theirs.iter().any(|other| other.0 == word);
+            let is_near = theirs.iter().any(|other| is_close(word, other.0));
+            sites.extend((!is_matched && is_near).then_some(site));
+        }
+    }
+    sites
+}
+
+/// Values that would make `a` equal `b`, if one of them is a line, a mask or a field of `old`.
+fn guesses(
+    (old, [a, b]): Measured,
+    (other, [c, d]): Measured,
+    slope: Option<U256>,
+) -> impl Iterator<Item = U256> {
+    let gap = b.wrapping_sub(a);
+    let linear = slope.filter(|slope| !slope.is_zero()).and_then(|slope| {
+        let zeros = slope.trailing_zeros();
+        Some(old.wrapping_add(
+            gap.arithmetic_shr(zeros).wrapping_mul(slope.arithmetic_shr(zeros).inv_ring()?),
+        ))
+    });
+    // The bits that flipped in an operand show where in the word its field is.
+    let flipped = a ^ b ^ c ^ d;
+    let mask = U256::MAX >> (256 - flipped.bit_len().max(1));
+    let fields = (0..256_usize).filter(move |shift| ((old ^ other) >> *shift) & mask == flipped);
+    let fields = fields
+        .take(if flipped.bit_len() < 8 { 8 } else { 2 })
+        .map(move |shift| old ^ ((a ^ b) << shift));
+    // Back by the gap would pass zero for a remainder, so the other operand itself is tried too.
+    linear.into_iter().chain(fields).chain([a, b])
+}
+
+/// Ever bolder values on the side to which two measurements point: first where their line ends the
+/// gap between the operands.
+fn beyond((x, [a, b]): Measured, (y, [c, d]): Measured) -> [U256; 4] {
+    let (here, there) = (a.abs_diff(b), c.abs_diff(d));
+    let stride = U512::from(x.abs_diff(y)) * U512::from(here)
+        / U512::from(here.abs_diff(there)).max(U512::ONE);
+    let stride = U256::saturating_from(stride).saturating_add(U256::ONE);
+    let strides = [stride, stride.saturating_shl(1), stride.saturating_shl(32), U256::MAX];
+    strides.map(|stride| {
+        if (y > x) == (there < here) { x.saturating_add(stride) } else { x.saturating_sub(stride) }
+    })
+}
+
+/// Where the line through two measurements on either side of an edge crosses it.
+fn interpolate((x, [a, b]): Measured, (y, [c, d]): Measured) -> U256 {
+    let (here, there) = (U512::from(a.abs_diff(b)), U512::from(c.abs_diff(d)));
+    let stride: U256 = (U512::from(x.abs_diff(y)) * here / (here + there).max(U512::ONE)).to();
+    if x < y { x + stride } else { x - stride }
+}

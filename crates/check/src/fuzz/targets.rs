@@ -1,0 +1,139 @@
+//! What can be called, and the values worth calling it with.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use alloy_dyn_abi::{DynSolType, DynSolValue, Specifier};
+use alloy_json_abi::Function as AbiFunction;
+use alloy_primitives::map::HashMap;
+use alloy_primitives::{Address, Bytes, Selector, U256};
+use shadowtest_evm::abi;
+
+use super::Step;
+use crate::calldata;
+use crate::calldata::{Form, WordKind};
+use crate::code::Program;
+use crate::entry_point::EntryPoint;
+
+/// Functions, addresses and numbers, in an order that is the same on every run.
+#[derive(Clone, Debug, Default)]
+pub(super) struct FuzzTargets {
+    /// Those of the contract come first.
+    pub(super) functions: Vec<Function>,
+    /// How many are the contract's.
+    pub(super) own: usize,
+    positions: HashMap<(Address, Selector), usize>,
+    pub(super) constants: Vec<U256>,
+    /// Accounts that may send calls, beside the actors.
+    pub(super) senders: Vec<Address>,
+    /// Accounts to pass as arguments, beside the actors.
+    pub(super) addresses: Vec<Address>,
+    /// Calls that the contract really received.
+    pub(super) real: Vec<Step>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Function {
+    pub(super) to: Address,
+    pub(super) selector: Selector,
+    pub(super) types: Vec<DynSolType>,
+    /// Whether its arguments are more than a transaction holds. It is then called without them.
+    is_too_large: bool,
+}
+
+impl FuzzTargets {
+    /// Adds an account's functions: those that are `declared`, and any others in its `programs`.
+    pub(super) fn add<'a>(
+        &mut self,
+        to: Address,
+        declared: impl Iterator<Item = &'a AbiFunction>,
+        programs: &[Program],
+    ) {
+        let mut functions: BTreeMap<_, _> =
+            programs.iter().rev().flat_map(Program::functions).collect();
+        for function in declared {
+            let types = function.inputs.iter().map(Specifier::resolve).collect::<Result<_, _>>();
+            functions.extend(types.map(|types| (function.selector(), types)));
+        }
+        for (selector, mut types) in functions {
+            let is_too_large = !abi::fits_in_a_transaction(&types);
+            if is_too_large {
+                types.clear();
+            }
+            self.positions.insert((to, selector), self.functions.len());
+            self.functions.push(Function { to, selector, types, is_too_large });
+        }
+        let known = self.constants.iter().copied();
+        self.constants = known
+            .chain(programs.iter().flat_map(Program::constants))
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect();
+    }
+
+    /// The position of the function that `step` calls.
+    pub(super) fn position(&self, step: &Step) -> Option<usize> {
+        self.positions.get(&(step.to, step.selector()?)).copied()
+    }
+
+    /// The position of the contract's entry point. Calls of no function come after all functions.
+    pub(super) fn position_of(&self, entry: EntryPoint) -> Option<usize> {
+        let EntryPoint::Function(selector) = entry else { return Some(self.functions.len()) };
+        self.functions[..self.own].iter().position(|function| function.selector == selector)
+    }
+
+    /// Whether `contract` has this function.
+    pub(super) fn has(&self, contract: Address, selector: Selector) -> bool {
+        self.positions.contains_key(&(contract, selector))
+    }
+
+    /// The same, with the contract at `address`.
+    pub(super) fn at(&self, address: Address) -> Self {
+        let mut moved = self.clone();
+        moved.functions[..self.own].iter_mut().for_each(|function| function.to = address);
+        moved.real.iter_mut().for_each(|call| call.to = address);
+        let functions = moved.functions.iter().enumerate().rev();
+        moved.positions = functions.map(|(at, it)| ((it.to, it.selector), at)).collect();
+        moved
+    }
+
+    pub(super) fn form(&self, step: &Step) -> Form {
+        match self.position(step).map(|at| &self.functions[at]) {
+            None => Form::WellFormed,
+            Some(function) if function.is_too_large => Form::ShortCalldata,
+            Some(function) => Form::of(&function.types, &step.input),
+        }
+    }
+
+    /// The words of a call's arguments. Without a known function, each whole word is a number.
+    pub(super) fn words(&self, step: &Step) -> Vec<(usize, WordKind)> {
+        match self.position(step) {
+            Some(at) => calldata::words(&self.functions[at].types, &step.input),
+            None => (4..step.input.len().saturating_sub(31))
+                .step_by(32)
+                .map(|at| (at, WordKind::Uint(256)))
+                .collect(),
+        }
+    }
+}
+
+impl Function {
+    /// A call with `account` for each address, one for each other word, and nothing in any list.
+    pub(super) fn plain_input(&self, account: Address) -> Bytes {
+        fn plain(kind: &DynSolType, account: Address) -> DynSolValue {
+            match kind {
+                DynSolType::Address => account.into(),
+                DynSolType::Tuple(types) => {
+                    DynSolValue::Tuple(types.iter().map(|kind| plain(kind, account)).collect())
+                }
+                DynSolType::FixedArray(item, length) => {
+                    DynSolValue::FixedArray(vec![plain(item, account); *length])
+                }
+                DynSolType::FixedBytes(bytes) => (U256::ONE << (256 - 8 * bytes)).into(),
+                _ if kind.is_dynamic() => DynSolValue::Bytes(Vec::new()),
+                _ => U256::ONE.into(),
+            }
+        }
+        let values = self.types.iter().map(|kind| plain(kind, account)).collect();
+        [&self.selector[..], &DynSolValue::Tuple(values).abi_encode_params()].concat().into()
+    }
+}

@@ -1,0 +1,90 @@
+//! What the user does to a fork. It is kept so that it can be done again after a reorganisation.
+
+use std::sync::Arc;
+
+use alloy_primitives::{Address, Bytes, U256};
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+use shadowtest_evm::{Field, Key, Result, State, bytecode};
+use shadowtest_recording::Transaction;
+
+use crate::dirty::DirtyStore;
+
+/// Actions by their place in line.
+#[derive(Clone, Debug, Default)]
+pub struct Actions(pub OrdMap<u64, Action>);
+
+/// Something that the user has done, which a reorganisation does again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// State was set directly.
+    Set(Setting),
+    /// A transaction was sent.
+    Send(Arc<Transaction>),
+    /// Where a block came that has been undone, with the base fee that was set for it. What was
+    /// done after it waits for the block that takes its place.
+    Block(Option<u64>),
+}
+
+/// A direct change to state.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Setting {
+    /// A balance, nonce or slot gets this value.
+    Word(Key, U256),
+    /// An account gets this code.
+    Code(Address, Bytes),
+}
+
+impl Actions {
+    pub(super) fn push(&mut self, action: Action) {
+        self.0.insert(self.0.get_max().map_or(0, |last| last.0 + 1), action);
+    }
+
+    /// The same with nothing waiting for a block.
+    pub(super) fn all_due(&self) -> Self {
+        let is_block = |action: &&Action| matches!(action, Action::Block(_));
+        match self.0.values().any(|action| is_block(&action)) {
+            true => self.0.values().filter(|action| !is_block(action)).collect(),
+            false => self.clone(),
+        }
+    }
+
+    /// The base fee that was set for the block that the next one replaces.
+    pub(super) fn base_fee(&self) -> Option<u64> {
+        self.0
+            .values()
+            .find_map(|action| if let Action::Block(fee) = action { Some(*fee) } else { None })?
+    }
+
+    pub(super) fn transactions(&self) -> impl Iterator<Item = (u64, &Arc<Transaction>)> {
+        self.0.iter().filter_map(|(place, action)| match action {
+            Action::Send(tx) => Some((*place, tx)),
+            Action::Set(_) | Action::Block(_) => None,
+        })
+    }
+}
+
+impl<'a> FromIterator<&'a Action> for Actions {
+    fn from_iter<I: IntoIterator<Item = &'a Action>>(actions: I) -> Self {
+        Self((0_u64..).zip(actions.into_iter().cloned()).collect())
+    }
+}
+
+impl Setting {
+    pub(super) fn key(&self) -> Key {
+        match *self {
+            Self::Word(key, _) => key,
+            Self::Code(address, _) => (address, Field::Code),
+        }
+    }
+
+    pub(super) fn make(&self, dirty: &mut DirtyStore, below: &dyn State) -> Result<()> {
+        match self {
+            Self::Word(key, value) => dirty.set(*key, *value, &[], below),
+            Self::Code(_, code) => {
+                let code = bytecode(code.clone());
+                dirty.set(self.key(), code.hash_slow().into(), &[code], below)
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What the user did, at the top of a block.
+
+use std::collections::BTreeMap;
+
+use alloy_consensus::Transaction as _;
+use revm::context::result::InvalidTransaction as Invalid;
+use shadowtest_evm::exec::{Run, fees, run_unrewarded};
+use shadowtest_evm::{Error, EvmEnv, Read, Result, State};
+use shadowtest_recording::Transaction;
+
+use super::BlockExecutor;
+use crate::action::{Action, Actions};
+use crate::settings::Mode;
+
+impl BlockExecutor<'_> {
+    /// Does what it can of `queue`, in order, but for each sender by nonce. Returns what it took
+    /// from the queue, in the order in which that was done.
+    pub(crate) fn local(&mut self, queue: &mut Actions, env: &EvmEnv) -> Result<Vec<Action>> {
+        let (waiting, mut early, mut done) = (queue.clone(), BTreeMap::new(), Vec::new());
+        for entry in waiting.0.iter() {
+            let mut next = Some(entry);
+            while let Some(entry @ (place, action)) = next.take() {
+                match action {
+                    Action::Set(setting) => setting.make(&mut self.dirty, &self.upstream)?,
+                    Action::Block(_) => {
+                        queue.0.remove(place);
+                        return Ok(done);
+                    }
+                    Action::Send(tx) => match self.include(tx, env) {
+                        Ok(()) => next = early.remove(&(tx.sender, tx.envelope.nonce() + 1)),
+                        Err(Error::Rejected(reason)) if may_pass(&reason) => {
+                            early.insert((tx.sender, tx.envelope.nonce()), entry);
+                            continue;
+                        }
+                        // State that upstream lacks will never come, so waiting would stop the fork.
+                        Err(
+                            error
+                            @ (Error::Rejected(_) | Error::UnknownState(_) | Error::Native(_)),
+                        ) => {
+                            self.followed.dropped.push((tx.hash, error));
+                        }
+                        Err(error) => return Err(error),
+                    },
+                }
+                queue.0.remove(place);
+                done.push(action.clone());
+            }
+        }
+        Ok(done)
+    }
+
+    fn include(&mut self, local: &Transaction, env: &EvmEnv) -> Result<()> {
+        let last = self.followed.local.last().map(|(last, _)| last);
+        let used = last.map_or(0, |last| last.cumulative_gas);
+        if used.saturating_add(local.envelope.gas_limit()) > env.block_env.gas_limit {
+            return Err(Error::Rejected(Invalid::CallerGasLimitMoreThanBlock));
+        }
+        let (run, reads) = self.run_local(local, env)?;
+        let mut included = Transaction { outcome: run.outcome, ..local.clone() };
+        included.place_after(last);
+
+        self.followed.read_as_empty += self.settings.allow(&run.unknown)?;
+        self.dirty.apply(&included.outcome, &self.upstream)?;
+        let demoted = self.watch.learn(&included, &reads.into_iter().collect(), self.settings);
+        self.followed.demoted.extend(demoted);
+        self.followed.local.push((included, run.output));
+        Ok(())
+    }
+
+    fn run_local(&self, local: &Transaction, env: &EvmEnv) -> Result<(Run, Vec<Read>)> {
+        let (tx, state) = (local.message(), self.state());
+        let (run, reads) = run_unrewarded(&state, env, &tx);
+        let mut run = run?;
+        // Without traces, a local coinbase would miss the fees of all that is not run.
+        for fee in fees(&env.block_env, &tx, run.outcome.gas_used) {
+            if self.settings.mode != Mode::Watched
+                && !fee.1.is_zero()
+                && state.account(fee.0)?.is_some()
+            {
+                run.reward(fee, &state)?;
+            }
+        }
+        Ok((run, reads))
+    }
+}
+
+/// Whether a later block may take the transaction, so that it stays pending as on a real chain.
+fn may_pass(reason: &Invalid) -> bool {
+    matches!(
+        reason,
+        Invalid::NonceTooHigh { .. }
+            | Invalid::GasPriceLessThanBasefee
+            | Invalid::BlobGasPriceGreaterThanMax { .. }
+            | Invalid::LackOfFundForMaxFee { .. }
+            | Invalid::CallerGasLimitMoreThanBlock
+    )
+}

@@ -1,0 +1,91 @@
+//! How a fork follows.
+
+use std::fmt;
+
+use alloy_primitives::{Address, U256};
+use revm::precompile::Precompiles;
+use serde::{Deserialize, Serialize};
+use shadowtest_evm::{Account, Error, Key, Result, Rules, State, Unknown};
+
+use crate::router::{Network, Router};
+
+/// Which real transactions are run on local state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Those that meet a local difference. The rest keep their real outcome.
+    #[default]
+    Exact,
+    /// Every one. This is the reference, which `Exact` must equal.
+    All,
+    /// Those that the watch list selects. It needs no traces, and is approximate.
+    Watched,
+    /// None: the fork stays at its starting block.
+    None,
+}
+
+/// How a fork follows.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Which real transactions are run.
+    pub mode: Mode,
+    /// The chain id of local transactions.
+    pub chain_id: u64,
+    /// Whether state that upstream does not have reads as empty. Otherwise it is an error.
+    pub unknown_is_empty: bool,
+    /// How many accounts and slots are cached.
+    pub cache: usize,
+    /// How many blocks without diffs a cached value outlasts. Above zero, reads can be stale.
+    pub cache_lifetime: u64,
+    /// How many contracts can be watched.
+    pub max_watched: usize,
+    /// Whose fees and pace local blocks have, unless upstream's chain id is that of a rollup.
+    pub network: Network,
+    /// Which transactions `watched` mode runs, and what each is.
+    pub router: Router,
+    /// Upstream's forks.
+    pub rules: Rules,
+}
+
+impl Settings {
+    pub(super) fn word(&self, state: &dyn State, key: Key) -> Result<U256> {
+        let empty = || Account::EMPTY.word(key.1).unwrap_or_default();
+        state.value(key)?.map_or_else(|| self.allow(&[Unknown::of(key)]).map(|_| empty()), Ok)
+    }
+
+    /// How many of these reads had to be taken as empty, or an error if that is not allowed.
+    pub fn allow(&self, unknown: &[Unknown]) -> Result<usize> {
+        // Calling a precompile loads its account, which does not bear on the answer.
+        let is_precompile = |address: &Address| Precompiles::latest().contains(address);
+        let mut lacking = unknown
+            .iter()
+            .filter(|unknown| !matches!(unknown, Unknown::Account(at) if is_precompile(at)))
+            .peekable();
+        match lacking.peek() {
+            Some(unknown) if !self.unknown_is_empty => Err(Error::UnknownState(**unknown)),
+            _ => Ok(lacking.count()),
+        }
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Exact,
+            chain_id: Network::Ethereum.local_chain_id(),
+            unknown_is_empty: false,
+            cache: 1 << 17,
+            cache_lifetime: 0,
+            max_watched: 64,
+            network: Network::Ethereum,
+            router: Router::default(),
+            rules: Rules::default(),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The codes in traces. They are most of the text, and mostly the same few again.
+
+use std::sync::{Arc, LazyLock, Mutex};
+
+use alloy_primitives::{Bytes, hex};
+use quick_cache::sync::Cache;
+use revm::bytecode::Bytecode;
+use shadowtest_evm::{ByLength, bytecode, lock};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// Several blocks' worth, by a quick digest, so that each is analysed and hashed only once: a code
+/// keeps its hash.
+static RECENT: LazyLock<Cache<u64, Bytecode, ByLength>> =
+    LazyLock::new(|| Cache::with_weighter(1 << 12, 32 << 20, ByLength));
+
+/// The codes that have been lifted out of some traces, where `#` and a position stands for each.
+#[derive(Clone, Debug, Default)]
+pub struct Codes(Arc<Mutex<Vec<Bytecode>>>);
+
+impl Codes {
+    /// Keeps a code that is written in hex, and returns what stands for it.
+    pub fn lift(&self, text: &[u8]) -> Option<String> {
+        let code = decode(text).ok()?;
+        let mut lifted = lock(&self.0);
+        lifted.push(code);
+        Some(format!("#{}", lifted.len() - 1))
+    }
+
+    /// The code that `text` gives in hex, or refers to.
+    pub fn get(&self, text: &str) -> Result<Bytecode, String> {
+        let lifted = text.strip_prefix('#').and_then(|position| {
+            let lifted = lock(&self.0);
+            lifted.get(position.parse::<usize>().ok()?).cloned()
+        });
+        let code = lifted.map_or_else(|| decode(text.as_bytes()), Ok);
+        code.map_err(|cause| format!("code: is not hex: {cause}"))
+    }
+}
+
+fn decode(text: &[u8]) -> Result<Bytecode, hex::FromHexError> {
+    let bytes = Bytes::from(hex::decode(text)?);
+    let prepare = || Ok(bytecode(bytes.clone()));
+    let code = RECENT.get_or_insert_with(&xxh3_64(&bytes), prepare)?;
+    // Anybody can deploy two codes with one digest.
+    if *code.original_byte_slice() == **bytes { Ok(code) } else { prepare() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_is_not_taken_for_another_with_its_digest() {
+        let (code, other) = ([0x60, 0xd1, 0x60, 0x9e], bytecode(Bytes::from_static(&[0])));
+        RECENT.insert(xxh3_64(&code), other);
+        let found = Codes::default().get(&hex::encode_prefixed(code)).unwrap();
+        assert_eq!(found.original_byte_slice(), code);
+    }
+}

@@ -1,0 +1,85 @@
+//! The `eth_` methods that read a chain, for whichever [`Backend`] has one.
+
+mod blocks;
+mod calls;
+mod state;
+mod view;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use alloy_primitives::{Address, B256};
+use alloy_rpc_types_eth::{BlockId, Filter};
+use revm::context::TxEnv;
+use serde_json::Value;
+use shadowtest_evm::exec::Message;
+use shadowtest_evm::{EvmEnv, State, Unknown};
+use shadowtest_recording::Transaction;
+
+pub(crate) use self::blocks::{BLOCKS, check_log_count, logs, receipt};
+pub(crate) use self::calls::{CALLS, Simulation};
+pub(crate) use self::state::STATE;
+pub(crate) use self::view::BlockView;
+use crate::args::Args;
+use crate::errors::Answer;
+
+pub(crate) type Method = fn(&dyn Backend, &Args<'_>) -> Answer;
+pub(crate) type Table = &'static [(&'static str, Method)];
+
+/// A chain as it is at one moment.
+pub(crate) trait Backend {
+    /// The name of the program, without its version.
+    fn client(&self) -> &'static str;
+    fn chain_id(&self) -> u64;
+    /// The number of its newest block.
+    fn head(&self) -> u64;
+    fn gas_price(&self) -> Answer<u128>;
+
+    /// The number of a block. `None` is a hash that it does not have.
+    fn resolve(&self, id: BlockId) -> Answer<Option<u64>>;
+    fn block(&self, id: BlockId) -> Answer<Option<Arc<BlockView>>>;
+    /// What it has ready as the answer for a block without its transactions' bodies.
+    fn brief_block(&self, id: BlockId) -> Answer<Option<Value>>;
+    /// The block that has the transaction with this hash. Its other transactions may be left out.
+    fn block_with(&self, transaction: B256) -> Answer<Option<Arc<BlockView>>>;
+    /// The rules under which a block's receipts are shown.
+    fn env_of(&self, view: &BlockView) -> Answer<EvmEnv>;
+    fn logs(&self, filter: &Filter, blocks: RangeInclusive<u64>) -> Answer<Vec<Value>>;
+
+    /// The state after a block. The pending block leaves out what a transaction with the sender and
+    /// nonce in `replacing` would replace.
+    fn state(&self, id: BlockId, replacing: Option<(Address, u64)>) -> Answer<StateAt<'_>>;
+    /// Fails unless this state, which it does not have, may be taken for empty.
+    fn allow(&self, unknown: &[Unknown]) -> Answer<()>;
+
+    /// The accounts that it has keys for.
+    fn accounts(&self) -> &[Address] {
+        &[]
+    }
+
+    /// The transactions that it has been sent, and that no block has yet.
+    fn pending(&self) -> Vec<&Transaction> {
+        Vec::new()
+    }
+
+    /// A transaction that it has only heard of.
+    fn relayed(&self, _hash: B256) -> Option<Value> {
+        None
+    }
+
+    /// An account's nonce after its pending transactions, if it keeps any.
+    fn pending_nonce(&self, _account: Address) -> Answer<Option<u64>> {
+        Ok(None)
+    }
+
+    /// A call under its chain's rules.
+    fn message(&self, tx: TxEnv) -> Message {
+        tx.into()
+    }
+}
+
+/// A state, and the rules of its block if those are known.
+pub(crate) struct StateAt<'a> {
+    pub(crate) state: Box<dyn State + 'a>,
+    pub(crate) env: Option<Arc<EvmEnv>>,
+}

@@ -1,0 +1,71 @@
+//! What tests have set about mining, time and senders.
+
+use std::time::{Duration, SystemTime};
+
+use alloy_primitives::Address;
+use imbl::OrdSet;
+use serde::{Deserialize, Serialize};
+use shadowtest_recording::Block;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Controls {
+    pub(super) impersonated: OrdSet<Address>,
+    pub(super) impersonates_all: bool,
+    /// Whether a transaction waits for a block, where it would be mined at once.
+    pub(super) manual_mining: bool,
+    pub(super) mining_interval: Option<Duration>,
+    /// The interval that the settings gave at the last start.
+    pub(super) block_time: Option<Duration>,
+    /// How far a detached fork's clock is ahead of the real one, in seconds.
+    pub(super) clock_offset: i64,
+    pub(super) next_timestamp: Option<u64>,
+    pub(super) seconds_per_block: Option<u64>,
+    /// A base fee, and how many more blocks have it.
+    pub(super) base_fee: Option<(u64, u64)>,
+    pub(super) coinbase: Option<Address>,
+    pub(super) gas_limit: Option<u64>,
+    /// The last block of a driven Anvil that has been looked at for the user's transactions.
+    pub(super) read_on_anvil: u64,
+}
+
+impl Controls {
+    /// What a client has set lasts through a restart, and what the settings have set does not.
+    pub(super) fn start_with(&mut self, block_time: Option<Duration>) {
+        if std::mem::replace(&mut self.block_time, block_time).or(block_time).is_some() {
+            (self.mining_interval, self.manual_mining) = (block_time, block_time.is_some());
+        }
+    }
+
+    pub(super) fn clock(&self) -> u64 {
+        real_time().saturating_add_signed(self.clock_offset)
+    }
+
+    pub(super) fn set_clock(&mut self, time: u64) {
+        self.clock_offset = i64::try_from(time).unwrap_or(i64::MAX) - real_time() as i64;
+    }
+
+    /// Makes a detached fork's next block as set. It comes with its parent's time.
+    pub(super) fn shape(&self, block: &mut Block) {
+        let header = &mut block.header;
+        let by_interval =
+            self.seconds_per_block.map(|seconds| header.timestamp.saturating_add(seconds));
+        let by_clock = self.clock().max(header.timestamp.saturating_add(1));
+        header.timestamp = self.next_timestamp.or(by_interval).unwrap_or(by_clock);
+        header.beneficiary = self.coinbase.unwrap_or(header.beneficiary);
+        header.gas_limit = self.gas_limit.unwrap_or(header.gas_limit);
+    }
+
+    /// Lets go of what was only for the block that has just been made.
+    pub(super) fn pass_block(&mut self) {
+        self.base_fee =
+            self.base_fee.map(|(fee, blocks)| (fee, blocks - 1)).filter(|set| set.1 > 0);
+        if let Some(time) = self.next_timestamp.take() {
+            self.set_clock(time);
+        }
+    }
+}
+
+fn real_time() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}

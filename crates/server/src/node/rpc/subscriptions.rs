@@ -1,0 +1,76 @@
+//! `eth_subscribe`. A slow subscriber gets every block all the same, only later.
+
+use std::sync::Arc;
+
+use jsonrpsee::core::SubscriptionResult;
+use jsonrpsee::types::Params;
+use jsonrpsee::{Extensions, PendingSubscriptionSink};
+use serde_json::value::to_raw_value;
+use serde_json::{Value, json};
+use tokio::task::block_in_place;
+
+use super::filters::Topic;
+use super::{Hubs, Request};
+use crate::errors::{Answer, invalid};
+use crate::node::hub::Hub;
+
+pub(super) async fn serve(
+    params: Params<'static>,
+    pending: PendingSubscriptionSink,
+    hubs: Arc<Hubs>,
+    extensions: Extensions,
+) -> SubscriptionResult {
+    let (hub, topic) = match asked_for(&hubs, &params, &extensions) {
+        Ok(asked) => asked,
+        Err(error) => {
+            pending.reject(error).await;
+            return Ok(());
+        }
+    };
+    let mut chains = hub.subscribe();
+    let mut seen = chains.borrow_and_update().clone();
+    let relays = matches!(topic, Topic::Pending { .. }) && !seen.is_branch;
+    let mut relayed = relays.then(|| seen.shared.relay.sender.subscribe());
+    drop(hub);
+    let sink = pending.accept().await?;
+    loop {
+        let news = tokio::select! {
+            () = sink.closed() => return Ok(()),
+            changed = chains.changed() => {
+                changed?;
+                let now = chains.borrow_and_update().clone();
+                // If upstream fails, the same news comes with the next.
+                let Ok(news) = block_in_place(|| topic.news(&seen, &now)) else { continue };
+                seen = now;
+                news
+            }
+            Some(tx) = async { Some(relayed.as_mut()?.recv().await) } => match (tx, &topic) {
+                (Ok((_, Some(tx))), Topic::Pending { whole: true }) => vec![Value::clone(&tx)],
+                (Ok((hash, _)), _) => vec![json!(hash)],
+                (Err(_), _) => continue,
+            },
+        };
+        for one in news {
+            sink.send(to_raw_value(&one)?).await?;
+        }
+    }
+}
+
+fn asked_for(
+    hubs: &Hubs,
+    params: &Params<'_>,
+    extensions: &Extensions,
+) -> Answer<(Arc<Hub>, Topic)> {
+    let hub = hubs.branch(extensions)?.unwrap_or_else(|| hubs.main.clone());
+    let chain = hub.chain();
+    let request = Request::new("eth_subscribe", hubs, &hub, &chain, params)?;
+    let topic = match &*request.args.get::<String>(0)? {
+        "newHeads" => Topic::Heads,
+        "logs" => Topic::Logs(request.args.optional(1)?.unwrap_or_default()),
+        "newPendingTransactions" => {
+            Topic::Pending { whole: request.args.optional(1)?.unwrap_or(false) }
+        }
+        other => return Err(invalid(format!("no {other:?} subscription in eth namespace"))),
+    };
+    Ok((hub, topic))
+}

@@ -1,0 +1,150 @@
+//! Upstream as the node sees it: a chain to follow, which also knows what came before the fork.
+
+use alloy_primitives::{Address, B256, U64, U256};
+use alloy_rpc_types_eth::Filter;
+use revm::bytecode::Bytecode;
+use serde_json::{Value, json};
+use shadowtest_evm::{Account, Error, Result};
+use shadowtest_mirage::Recordings;
+use shadowtest_recording::{
+    Block, Detail, Focus, Pin, Recording, RecordingSet, TraceCheck, Upstream,
+};
+use shadowtest_rpc::{Node, Recorder};
+use tokio::task::block_in_place;
+
+use super::launch::Launch;
+
+/// The follower tries again by itself, and a client should not wait long on a node that is down.
+const ATTEMPTS: u32 = 5;
+
+#[derive(Debug)]
+pub(super) enum UpstreamSource {
+    Node(Box<Recorder>),
+    Recorded(Box<Recordings>),
+}
+
+impl UpstreamSource {
+    pub(super) fn open(launch: &Launch) -> Result<Self> {
+        if let Some(url) = &launch.section.rpc_url {
+            let node = Node::new(&launch.reveal(url)?)?.with_attempts(ATTEMPTS);
+            return Ok(Self::Node(Recorder::new(node, launch.rules.clone(), true).into()));
+        }
+        if launch.fixtures.is_empty() {
+            return Err(Error::Config(
+                "there is nothing to follow: give --rpc-url or --fixtures".into(),
+            ));
+        }
+        let recordings = RecordingSet::open(&launch.fixtures, &launch.rules, &Focus::All);
+        if let Some(file) = recordings.unreadable.first() {
+            return Err(file.error.clone());
+        }
+        let among = |first| Recordings::among(&recordings.readable, first);
+        let after = launch.section.from_block;
+        let run = among(after.map(|after| after.saturating_add(1))).or_else(|_| among(after));
+        Ok(Self::Recorded(run?.into()))
+    }
+
+    pub(super) fn node(&self) -> Option<&Recorder> {
+        if let Self::Node(recorder) = self { Some(recorder) } else { None }
+    }
+
+    pub(super) fn take_requests(&self) -> u64 {
+        self.node().map_or(0, |recorder| recorder.node.take_requests())
+    }
+
+    /// The first block whose transactions it has.
+    pub(super) fn first_block(&self) -> u64 {
+        if let Self::Recorded(run) = self { run.start() + 1 } else { 0 }
+    }
+
+    pub(super) fn chain_id(&self) -> Result<u64> {
+        match self {
+            Self::Node(recorder) => recorder.node.chain_id(),
+            Self::Recorded(run) => Ok(run.header(run.start())?.unwrap_or_default().chain_id),
+        }
+    }
+
+    /// The hash of its first block, which tells two chains with one id apart.
+    pub(super) fn identity(&self) -> Result<Option<B256>> {
+        match self {
+            Self::Node(recorder) => {
+                let genesis = recorder
+                    .node
+                    .ask_if_there::<Value>("eth_getBlockByNumber", json!(["0x0", false]))?;
+                Ok(genesis.and_then(|genesis| genesis["hash"].as_str()?.parse().ok()))
+            }
+            Self::Recorded(run) => run.hash(run.start() + 1),
+        }
+    }
+
+    /// The number of the block that has the transaction with this hash.
+    pub(super) fn find_transaction(&self, hash: B256) -> Result<Option<u64>> {
+        match self {
+            Self::Node(node) => {
+                number_in(node, "eth_getTransactionByHash", json!([hash]), "blockNumber")
+            }
+            Self::Recorded(run) => {
+                Ok(run.find(|block| block.listed().iter().any(|tx| tx.hash == hash)))
+            }
+        }
+    }
+
+    pub(super) fn find_block(&self, hash: B256) -> Result<Option<u64>> {
+        match self {
+            Self::Node(node) => {
+                number_in(node, "eth_getBlockByHash", json!([hash, false]), "number")
+            }
+            Self::Recorded(run) => {
+                Ok(run.find(|block| block.block().is_ok_and(|it| it.hash == hash)))
+            }
+        }
+    }
+
+    /// Upstream's own logs, if asking is quicker than going through its blocks.
+    pub(super) fn logs(&self, filter: &Filter) -> Result<Option<Vec<Value>>> {
+        self.node().map(|recorder| recorder.node.call("eth_getLogs", json!([filter]))).transpose()
+    }
+
+    /// Cached reads are answered on the server's own threads, so a miss must step aside.
+    fn ask<T>(&self, question: impl FnOnce(&dyn Upstream) -> T) -> T {
+        match self {
+            Self::Node(recorder) => block_in_place(|| question(&**recorder)),
+            Self::Recorded(run) => question(&**run),
+        }
+    }
+}
+
+fn number_in(recorder: &Recorder, method: &str, params: Value, field: &str) -> Result<Option<u64>> {
+    let found = block_in_place(|| recorder.node.ask_if_there::<Value>(method, params))?;
+    Ok(found.and_then(|found| Some(found[field].as_str()?.parse::<U64>().ok()?.to())))
+}
+
+impl Upstream for UpstreamSource {
+    fn head(&self) -> Result<u64> {
+        self.ask(|upstream| upstream.head())
+    }
+
+    fn header(&self, number: u64) -> Result<Option<Block>> {
+        self.ask(|upstream| upstream.header(number))
+    }
+
+    fn block(&self, number: u64, detail: Detail) -> Result<Recording> {
+        self.ask(|upstream| upstream.block(number, detail))
+    }
+
+    fn unchecked(&self, number: u64, check: TraceCheck<'_>) -> Result<Option<Recording>> {
+        self.ask(|upstream| upstream.unchecked(number, check))
+    }
+
+    fn account(&self, after: Pin, address: Address) -> Result<Option<(Account, Option<Bytecode>)>> {
+        self.ask(|upstream| upstream.account(after, address))
+    }
+
+    fn slot(&self, after: Pin, address: Address, slot: U256) -> Result<Option<U256>> {
+        self.ask(|upstream| upstream.slot(after, address, slot))
+    }
+
+    fn hash(&self, number: u64) -> Result<Option<B256>> {
+        self.ask(|upstream| upstream.hash(number))
+    }
+}
