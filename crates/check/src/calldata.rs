@@ -26,7 +26,7 @@ pub enum Form {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum WordKind {
     Address,
-    /// Of this many bits. A `bool` has one.
+    /// An unsigned integer of this many bits. A `bool` has one.
     Uint(usize),
     Int(usize),
     /// This many bits, at the left.

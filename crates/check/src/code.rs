@@ -68,8 +68,8 @@ impl Program {
         info.functions.into_iter().flatten().map(|function| function.selector.into()).collect()
     }
 
-    /// The same, each with whether it is known to be more than a view. Of a function that takes
-    /// ether, that is not known.
+    /// The dispatcher's selectors, each with whether its function is known to be more than a view.
+    /// That is not known of a function that takes ether.
     pub(crate) fn writers(&self) -> Vec<(Selector, bool)> {
         let asked = evmole::ContractInfoArgs::new(&self.code).with_state_mutability();
         let functions = evmole::contract_info(asked).functions.into_iter().flatten();

@@ -12,9 +12,9 @@ pub struct Conclusion {
     pub verdict: Verdict,
     /// The port's trials that failed, by name, the gravest first.
     pub failures: Vec<(String, Failure)>,
-    /// The same for the trials of the recordings themselves.
+    /// The failed trials of the recordings themselves, by name.
     pub unreplayed: Vec<(String, Failure)>,
-    /// What is wrong beyond those.
+    /// What is wrong beyond the failed trials.
     pub findings: Vec<Finding>,
     /// The entry points that never succeeded, and that the manifest accepts so.
     pub untested: Vec<EntryPoint>,
@@ -38,9 +38,9 @@ pub enum Finding {
     ReservedPrefix,
     /// There are no recordings, and no file of the deployed code stands in for them.
     NoRecordings,
-    /// No recorded transaction runs this.
+    /// No recorded transaction runs the code that the port replaces.
     NeverRan(Target),
-    /// No check got these to succeed.
+    /// No check got a call of these entry points to succeed.
     NeverSucceeded(Vec<EntryPoint>),
     /// This many saved failures did not run, since there are no seeds.
     SavedFailuresIdle(usize),

@@ -1,4 +1,4 @@
-//! What ran of a code, which is what a pass is worth.
+//! Which parts of a code have run. A pass vouches only for those.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Write};
@@ -20,7 +20,7 @@ const FELL_THROUGH: u8 = 4;
 /// The instructions, branches and functions that ran, of one code or of several.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Coverage {
-    /// Each code, with flags by offset. A proxy has had several implementations, and no more.
+    /// Each code, with flags by offset. There are few: several only if a proxy was upgraded.
     codes: Vec<(Code, Vec<u8>)>,
     current: usize,
     called: BTreeSet<EntryPoint>,
@@ -38,9 +38,9 @@ pub(crate) struct Reach(Bytes);
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Covered {
-    /// Of the instructions that can be reached.
+    /// The share of reachable instructions that ran.
     pub instructions: Ratio,
-    /// Of the two ways out of each conditional jump.
+    /// The share of branches that were taken, with two for each conditional jump.
     pub branches: Ratio,
     /// The functions that were never called.
     pub never_ran: BTreeSet<Selector>,
@@ -128,7 +128,7 @@ impl Coverage {
         self.exercised.missing(&Functions::of(self.codes(), declared))
     }
 
-    /// The offsets that ran, in any of them.
+    /// The offsets that ran, in any of the codes.
     pub(crate) fn offsets(&self) -> impl Iterator<Item = usize> {
         self.codes.iter().flat_map(|(_, flags)| {
             flags.iter().enumerate().filter(|(_, flags)| **flags != 0).map(|(pc, _)| pc)

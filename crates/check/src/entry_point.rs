@@ -68,7 +68,7 @@ impl EntryPoint {
 }
 
 impl Exercised {
-    /// What a migration calls has done all that the upgrade asks of it.
+    /// Counts the entry points that a migration `called` as exercised: the upgrade needs no more.
     pub(crate) fn add_migrations(&mut self, called: &[EntryPoint]) {
         self.succeeded.extend(called);
         self.acted.extend(called);
@@ -81,8 +81,8 @@ impl Exercised {
     }
 
     /// The entry points that never succeeded, of a code with these `functions`. One that can write
-    /// must also have written, since a success such as that of an empty batch shows nothing. Bytecode
-    /// does not say whether it has a fallback, so it has one if it was seen to handle such a call.
+    /// must also have written, since a success such as an empty batch shows nothing. Bytecode does
+    /// not say whether it has a fallback, so it has one if it was seen to handle such a call.
     pub(crate) fn missing(&self, functions: &Functions) -> BTreeSet<EntryPoint> {
         let [succeeded, handled] = [&self.succeeded, &self.handled].map(|entries| {
             let entries = entries.iter().map(|it| it.among(|it| functions.all.contains(&it)));

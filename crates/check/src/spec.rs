@@ -58,7 +58,8 @@ pub struct PortTable {
 }
 
 impl PortTable {
-    /// Paths are taken from `base`. `replaces`, with its own base, or `runtime` overrides the table's own.
+    /// Makes the spec, with paths taken from `base`. The arguments `replaces`, which has its own
+    /// base, and `runtime` override the table's keys.
     pub fn spec(
         self,
         name: &str,
@@ -81,7 +82,7 @@ impl PortTable {
         let code_file = replaces.or(own).map(|(text, base)| base.join(text));
         let code_file =
             code_file.filter(|file| matches!(target, Target::Code(_)) && file.is_file());
-        // Other code for the same contract still has the interface of the manifest's.
+        // Code given by `--runtime` is for the same contract, so the manifest's ABI still applies.
         let kept =
             self.build.as_ref().and_then(|build| build.keep.clone()).or(self.runtime.clone());
         let kept =
@@ -100,7 +101,7 @@ impl PortTable {
         {
             return refuse(&format!("marks the mutant `{mutant}` equivalent without a reason"));
         }
-        // The marks are about the manifest's own code.
+        // Marks of equivalent mutants are about the manifest's code, so `--runtime` drops them.
         let equivalent =
             self.mutants.equivalent.into_iter().filter(|_| runtime.is_none()).collect();
         let mutants = MutantSpec { equivalent, ..self.mutants };

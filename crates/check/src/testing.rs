@@ -28,7 +28,7 @@ pub(crate) fn port(code: &str, keys: &str) -> Port {
     spec(tempfile::tempdir().unwrap().path(), code, keys).load().unwrap()
 }
 
-/// A transaction to the first of these contracts, recorded with their slots 0 and 1 known to be zero.
+/// A transaction to the first of these contracts, recorded with their slots 0 and 1 as zero.
 pub(crate) fn case(contracts: &[(Address, &str)], gas_limit: u64) -> Case {
     let mut pre = World::default();
     for &(address, code) in contracts {

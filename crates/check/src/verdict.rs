@@ -27,7 +27,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// Of a check that leaves a gap.
+    /// The failure of a check that leaves a gap.
     pub fn incomplete(report: impl Into<String>) -> Self {
         Self { verdict: Verdict::Incomplete, report: report.into() }
     }

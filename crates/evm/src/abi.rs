@@ -188,7 +188,7 @@ pub fn encode_call(signature: &str, arguments: &[String]) -> Result<Bytes, Strin
     Ok([&function.selector()[..], &encode(&function.inputs, arguments)?].concat().into())
 }
 
-/// The same for bare parameters, with no selector.
+/// Encodes arguments, as a user writes them, for bare parameters with no selector.
 pub fn encode(params: &[Param], arguments: &[String]) -> Result<Bytes, String> {
     let (count, types) = (arguments.len(), params.iter().map(Param::selector_type).join(", "));
     ensure!(count == params.len(), "it has {count} `args` for the parameters ({types})");
@@ -236,7 +236,7 @@ pub fn fits_in_a_transaction(types: &[DynSolType]) -> bool {
     types.iter().map(words).fold(0, usize::saturating_add) <= MAX_CALLDATA_BYTES / 32
 }
 
-/// The words of a value with one item in each list.
+/// How many ABI words a value of this type takes, with one item in each list.
 pub fn words(kind: &DynSolType) -> usize {
     match kind {
         DynSolType::Array(item) => words(item).saturating_add(2),

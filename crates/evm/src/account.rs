@@ -19,7 +19,7 @@ pub struct Account {
     pub code_hash: B256,
 }
 
-/// One word of an account. A code is stood for by its hash.
+/// One word of an account. The word for a code is its hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Field {
     /// One if the contract was deleted with all its storage.

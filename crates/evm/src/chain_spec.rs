@@ -82,7 +82,7 @@ pub struct ChainSpec {
     pub id: u64,
     /// The seconds between two blocks.
     pub block_time: u64,
-    /// What it has only as an OP Stack rollup.
+    /// The settings that only an OP Stack rollup has.
     pub rollup: Option<RollupSpec>,
     /// Whether its blocks come from a development node such as anvil.
     pub is_development: bool,

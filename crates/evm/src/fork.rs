@@ -49,7 +49,7 @@ impl Fork {
         marks.into_iter().find(|(marked, _)| *marked).map_or(Berlin, |(_, fork)| fork)
     }
 
-    /// Its `start` is a block's number up to Paris, and a timestamp after it.
+    /// Whether the fork is active. `start` is a block number up to Paris, and a timestamp after.
     pub(crate) fn has_started(self, start: u64, header: &Header) -> bool {
         start <= if self <= Paris { header.number } else { header.timestamp }
     }

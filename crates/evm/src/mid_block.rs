@@ -29,7 +29,8 @@ impl<P> MidBlockState<P> {
         Self { seen, destroyed, parent, partly_written }
     }
 
-    /// Takes in a transaction's pre-state. An earlier one may have hidden an account that is not empty.
+    /// Takes in a transaction's pre-state. An account that was taken for empty is replaced, since
+    /// an earlier trace may have hidden it.
     pub fn learn(&mut self, pre: &World) {
         for (address, stated) in &pre.accounts {
             let known = self.seen.accounts.entry(*address).or_insert(*stated);

@@ -32,7 +32,7 @@ const IDLE_GAS: u64 = 21_000 + 5_000;
 /// The threads that are at work on blocks in this process.
 static BUSY: AtomicUsize = AtomicUsize::new(0);
 
-/// They are kept between blocks, since a new thread takes long to warm up.
+/// The helper threads are kept between blocks, since a new thread takes long to warm up.
 static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
     ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().max(4) - 1).build().ok()
 });
@@ -61,7 +61,7 @@ pub struct Speculation<'a> {
     turns: &'a [Turn<'a>],
     helped: bool,
     next: AtomicUsize,
-    /// Each is locked while it is being made.
+    /// One guess for each transaction, which is locked while a thread is making it.
     guesses: Vec<Mutex<Option<Guess>>>,
     shards: Vec<Shard>,
     hasher: RandomState,
@@ -155,8 +155,8 @@ impl Speculation<'_> {
         let tx = self.turns[at].0;
         if let Some((mut run, reads)) = self.take_guess(at) {
             let fees = || fees(&self.env.block_env, tx, run.outcome.gas_used);
-            // A fee is lost if its transaction destroys the recipient. With a nonce, that cannot be
-            // created first, and so its destruction shows.
+            // A fee is lost if its transaction destroys the recipient. A recipient with a nonce
+            // cannot be created in that transaction, so its destruction shows in the outcome.
             let may_vanish = |address, account: &Option<Account>| {
                 account.is_none_or(|account| account.nonce == 0)
                     || run.outcome.destroyed().any(|gone| gone == address)
@@ -182,7 +182,7 @@ impl Speculation<'_> {
         Ok(run)
     }
 
-    /// Works on later transactions for as long as another thread has this one.
+    /// Takes the guess for `at`, and runs later transactions while another thread is making it.
     fn take_guess(&self, at: usize) -> Option<Guess> {
         if self.next.fetch_max(at + 1, Relaxed) <= at {
             return None;
@@ -191,7 +191,7 @@ impl Speculation<'_> {
         self.guesses[at].lock().ok()?.take()
     }
 
-    /// Whether there was a transaction left to run.
+    /// Runs the next transaction ahead of its turn. Returns false if none was left.
     fn guess_next(&self) -> bool {
         let at = self.next.fetch_add(1, Relaxed);
         let Some(Ok(mut guess)) = self.guesses.get(at).map(Mutex::lock) else { return false };
@@ -219,7 +219,7 @@ impl Speculation<'_> {
         let coinbase = (self.env.block_env.beneficiary, Field::Balance);
         for &(key, value) in &outcome.writes {
             let (Shard { written: bits, versions }, bit) = self.shard(key);
-            // It could only hide a later write that the guesses have, and no thread has made yet.
+            // Publishing a foreseen write could only hide a later one that the guessed states have.
             let is_foreseen = |real: &Outcome| key == coinbase || real.written(key) == Some(value);
             if bits.load(Relaxed) & bit == 0 && self.turns[at].2.is_some_and(is_foreseen) {
                 continue;

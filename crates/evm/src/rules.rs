@@ -39,7 +39,7 @@ impl Rules {
     /// The environment in which the transactions of a block ran.
     pub fn env(&self, chain: &ChainSpec, header: &Header) -> Result<EvmEnv> {
         let fork = self.fork(chain, header)?;
-        // The blob fee grows exponentially, and so does the time it takes to work it out.
+        // The blob fee takes too long to work out for a huge excess, so such a block gets none.
         let excess = u128::from(header.excess_blob_gas.unwrap_or(0));
         let blobs = fork.blobs().filter(|blobs| excess < 128 * blobs.update_fraction);
         let mut cfg_env = CfgEnv::new_with_spec(fork.spec()).with_chain_id(chain.id);

@@ -69,7 +69,7 @@ pub struct WorldJson {
     delegates: BTreeMap<Address, B256>,
     slots: BTreeMap<Address, BTreeMap<U256, U256>>,
     codes: Vec<Bytes>,
-    /// By their numbers, which JSON holds as text.
+    /// Block hashes by block number, which JSON holds as text.
     #[serde(with = "As::<BTreeMap<DisplayFromStr, Same>>")]
     block_hashes: BTreeMap<u64, B256>,
 }

@@ -43,7 +43,7 @@ pub trait Archive: Upstream {
 /// Completes recordings from what was saved, and from an archive if there is one.
 #[derive(Clone, Debug, Default)]
 pub struct Backfill {
-    /// A node that cannot be used matters only to the trials that turn out to need one.
+    /// The archive or its error, which matters only to the trials that turn out to need a node.
     archive: Option<Result<Arc<dyn Archive>>>,
 }
 
@@ -142,12 +142,12 @@ impl Backfill {
 }
 
 impl FetchedFile {
-    /// For the state just before a transaction.
+    /// The file for the state just before a transaction.
     fn before(case: &Case) -> Result<Self> {
         Self::new(&case.source, &case.block, case.recorded.index)
     }
 
-    /// For the state of `block`, which is recorded in `source`. The `subject` says which state.
+    /// The file for a state of `block`, which is recorded in `source`. `subject` says which state.
     pub fn new(source: &Path, block: &Block, subject: impl Display) -> Result<Self> {
         let name = format!("{}-{subject}-{:x}.json", block.header.number, block.hash);
         let beside = files::folder_of(source).join(".fetched").join(&name);
@@ -169,7 +169,7 @@ impl FetchedFile {
         Ok(world)
     }
 
-    /// Saves `world` too.
+    /// Adds `world` to the state that has been saved.
     pub fn add(&self, mut world: World) -> Result<()> {
         // Another port's trial may be adding to the same file.
         let _lock = files::lock(&files::cache_path("fetched")?)?;
@@ -186,7 +186,7 @@ impl FetchedFile {
     }
 }
 
-/// Changes when any state that has been fetched for these recordings does.
+/// A hash that changes whenever the state fetched for these recordings does.
 pub fn fetched_fingerprint(recordings: &RecordingSet) -> Result<B256> {
     let sources = recordings.readable.iter().map(|stored| files::folder_of(stored.source()));
     let beside = sources.unique().map(|folder| folder.join(".fetched"));

@@ -37,7 +37,7 @@ pub(super) fn open(source: &Source) -> Result<Pack> {
         return known.map(Pack::disposable);
     }
 
-    // What is there was made from an earlier state of the same source.
+    // Anything in the folder was made from an earlier state of the same source.
     let _ = fs::remove_dir_all(&folder);
     let mut writer = PackWriter::quick();
     let read = source.read(|recording| writer.add(&recording));

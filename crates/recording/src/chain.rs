@@ -31,7 +31,7 @@ pub struct Chained {
     pub after: MidBlockState<World>,
     /// Whether there was a node, and it lacked the state to check withdrawals with.
     pub withdrawals_unchecked: bool,
-    /// Words on which the recording contradicts itself, so that its next word on them is taken.
+    /// Words on which the recording contradicts itself. The next trace to show one is believed.
     doubted: HashSet<Key>,
 }
 
@@ -148,7 +148,7 @@ impl Chained {
         Ok(run.map_or_else(|| recorded.clone(), |run| run.outcome))
     }
 
-    /// An account that is written and that no trace has shown was empty.
+    /// Applies an outcome. An account that it writes and no trace has shown is taken to be empty.
     fn apply(&mut self, outcome: &Outcome) {
         self.after.destroyed.extend(outcome.destroyed());
         self.after.seen.apply(outcome);

@@ -20,7 +20,7 @@ pub struct Packed {
     pub bytes: u64,
     /// The recordings in them.
     pub recordings: usize,
-    /// The transactions in those.
+    /// The number of transactions in those recordings.
     pub transactions: usize,
 }
 

@@ -1,4 +1,4 @@
-//! The state at each height, as far as recorded blocks show it. A value carries across a run of
+//! The state at each height, as far as recorded blocks show it. A value carries across a range of
 //! consecutive blocks, and never across a gap.
 
 use std::sync::{Arc, OnceLock};
@@ -20,7 +20,7 @@ pub struct BlockRange {
     timeline: OnceLock<Result<Timeline>>,
 }
 
-/// A height is a position in the run: height 0 is before its first block.
+/// What a range shows of state. A height is a position in it, with 0 before the first block.
 #[derive(Debug, Default)]
 struct Timeline {
     blocks: Vec<Arc<Block>>,
@@ -54,7 +54,7 @@ impl BlockRange {
         runs.map(|blocks| Self { blocks: blocks.into(), timeline: OnceLock::new() }).collect()
     }
 
-    /// The state after the block `number`, if that is in the run or just before it.
+    /// The state after the block `number`, if that block is in the range or just before it.
     pub fn after(&self, number: u64) -> Result<Option<Snapshot<'_>>> {
         let height =
             number.checked_add(1).and_then(|next| next.checked_sub(self.blocks[0].number()));
@@ -160,7 +160,7 @@ impl Snapshot<'_> {
                 && B256::from(self.word((address, Field::Code))?) == KECCAK256_EMPTY;
             blank.then_some(U256::ZERO)
         };
-        // Every write to a contract that was created within the run has been seen.
+        // Every write to a contract that was created within the range has been seen.
         let never_written = || {
             let first = |field| timeline.words.get(&(address, field))?.first();
             let (nonce, code) = (first(Field::Nonce)?, first(Field::Code)?);

@@ -1,6 +1,6 @@
 //! What a node said about real transactions: how it is read, checked, stored, found and replayed.
 //!
-//! A [`RecordingSet`] lists recordings, and gives each transaction as a [`Case`] that is ready to run.
+//! A [`RecordingSet`] lists recordings, and gives each transaction as a [`Case`], ready to run.
 
 mod backfill;
 mod block;

@@ -37,8 +37,8 @@ impl Mismatch {
         }
     }
 
-    /// Judges a faithful run. Traces leave out empty accounts, so the accounts that it found
-    /// absent are taken for empty, which a match then bears out.
+    /// Compares a run of the unchanged transaction with its recording. Traces leave out empty
+    /// accounts, so absent accounts are taken for empty, which a match then bears out.
     pub fn of(case: &Case, run: &Run) -> Option<Self> {
         let lacking = run.unknown.iter().filter(|unknown| !matches!(unknown, Unknown::Account(_)));
         let lacking: Vec<_> = lacking.copied().collect();

@@ -20,7 +20,7 @@ use crate::source::{Source, file_name, named_blocks};
 pub struct RecordingSet {
     /// Sorted by block.
     pub readable: Vec<Arc<Stored>>,
-    /// One bad source costs only itself.
+    /// The sources that cannot be read. They do not keep the others from being used.
     pub unreadable: Vec<Unreadable>,
 }
 
@@ -29,7 +29,7 @@ pub struct RecordingSet {
 pub struct Unreadable {
     /// The file or folder.
     pub source: PathBuf,
-    /// Why not.
+    /// Why it cannot be read.
     pub error: Error,
 }
 
@@ -173,7 +173,7 @@ impl Stored {
         format!("{}::{}::{}", self.number(), listed.index, listed.hash)
     }
 
-    /// Changes when its content or its rules do.
+    /// A value that changes whenever the recording's content or rules do.
     pub fn fingerprint(&self) -> (u64, usize, Option<SpecId>) {
         (self.pack.checksum, self.entry, self.env().ok().map(|env| env.cfg_env.spec))
     }

@@ -45,8 +45,8 @@ impl Target {
         })
     }
 
-    /// The rules of the newest recording of its chain, under which the port is going to run.
-    /// Without any, they are Osaka's.
+    /// The rules that the port is going to run under: those of the newest recording of the target's
+    /// chain, or Osaka's if there is none.
     pub fn newest_rules(self, recordings: &RecordingSet) -> Arc<EvmEnv> {
         let loading =
             self.transactions(recordings).last().and_then(|(stored, _)| stored.env().ok());

@@ -42,8 +42,8 @@ pub trait Upstream: Debug + Send + Sync {
         Ok(self.header(number)?.map(|block| block.hash))
     }
 
-    /// A quicker way to a block's traces, if it has one: only `check` looks at them, each as soon
-    /// as it has come. `None` also if one is wrong.
+    /// A quicker way to a block's traces, which only `check` looks at, each as soon as it has come.
+    /// Returns `None` if upstream has no such way, or if a trace is wrong.
     fn unchecked(&self, _number: u64, _check: TraceCheck<'_>) -> Result<Option<Recording>> {
         Ok(None)
     }

@@ -17,7 +17,7 @@ pub fn header(block: &Block) -> Value {
     json!(with_body(block, None, BlockTransactions::Uncle))
 }
 
-/// The same for a block that is not recorded whole, and whose fixture may have had no bloom.
+/// As [`header`], for a block that is not recorded whole, and whose fixture may have had no bloom.
 pub fn partial_header(block: &Block) -> Value {
     let mut json = header(block);
     if let Some(fields) = json.as_object_mut().filter(|_| block.header.hash_slow() != block.hash) {
@@ -26,7 +26,7 @@ pub fn partial_header(block: &Block) -> Value {
     json
 }
 
-/// The answer to `eth_getBlockByNumber`. `full` gives a transaction, if more than its hash is wanted.
+/// The answer to `eth_getBlockByNumber`. `full` writes a transaction, if hashes are not enough.
 pub fn block(recording: &Recording, full: Option<&dyn Fn(&Transaction) -> Value>) -> Value {
     let Recording { block, transactions, .. } = recording;
     let listed = match full {
@@ -38,7 +38,7 @@ pub fn block(recording: &Recording, full: Option<&dyn Fn(&Transaction) -> Value>
         ommers: Vec::new(),
         withdrawals: block.header.withdrawals_root.map(|_| block.withdrawals.clone().into()),
     };
-    // The size takes the headers of uncles, which no recording has.
+    // A block's size includes the headers of its uncles, which no recording has.
     let size = block.ommers.is_empty().then(|| body.into_block(block.header.clone()).length());
     json!(with_body(block, size, listed))
 }

@@ -61,7 +61,7 @@ pub(super) fn supply(state: &dyn State, tx: &Transaction, unknown: &[Unknown]) -
     Ok(supplied)
 }
 
-/// An account comes with its code.
+/// Reads the `unknown` items from `state`. An account comes with its code.
 fn read(state: &dyn State, unknown: &[Unknown]) -> Result<World> {
     let (ended, reads) = noting(state, |state| {
         unknown.iter().try_for_each(|unknown| match *unknown {

@@ -1,4 +1,4 @@
-//! A block on its way to being a recording: its traces are checked, completed, or made by running it.
+//! Builds a block's recording: its traces are checked, completed, or made by running the block.
 
 use std::path::Path;
 use std::sync::atomic::Ordering;
@@ -177,11 +177,11 @@ impl<'a> RecordingBuilder<'a> {
                 Err(rejected @ Error::Rejected(_)) => {
                     return Ok(Some((rejected.to_string(), true)));
                 }
-                // It cannot be checked, which its trials will say.
+                // A transaction that uses a native precompile cannot be checked. Its trials say so.
                 Err(Error::Native(_)) => return Ok(None),
                 replayed => replayed?,
             };
-            // Absent accounts are empty, but for what some tracers do not look up (EIP-7702).
+            // Absent accounts are empty, except EIP-7702 ones that some tracers do not look up.
             let mut left_out = tx.absent_delegates();
             if mismatch.is_some() {
                 left_out.extend(tx.authorisations().map(|(authority, _)| authority));

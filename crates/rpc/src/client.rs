@@ -1,5 +1,5 @@
-//! A JSON-RPC client that retries what may pass, takes nothing but a proper answer for data, and
-//! never shows its URL, which may hold a key.
+//! A JSON-RPC client that retries transient failures, takes nothing but a proper answer for data,
+//! and never shows its URL, which may hold a key.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -94,8 +94,8 @@ pub struct Node {
     chain_id: OnceLock<u64>,
     attempts: u32,
     requests: AtomicU64,
-    /// Methods whose last call used up its attempts. They get one, so that a long run on a dead
-    /// node ends soon.
+    /// Methods whose last call used up its attempts. Each now gets a single attempt, so that a long
+    /// run on a dead node ends soon.
     exhausted: Mutex<HashSet<String>>,
 }
 
@@ -154,7 +154,7 @@ impl Node {
         })
     }
 
-    /// It tries each request so many times, with a wait that doubles from a tenth of a second.
+    /// Sets how often each request is tried. The wait between tries doubles from 100 ms.
     #[must_use]
     pub fn with_attempts(self, attempts: u32) -> Self {
         Self { attempts, ..self }
@@ -179,7 +179,7 @@ impl Node {
         Ok(self.ask(method, params)?)
     }
 
-    /// Asked once.
+    /// The node's chain id, which is asked for only once.
     pub fn chain_id(&self) -> Result<u64> {
         if let Some(id) = self.chain_id.get() {
             return Ok(*id);
@@ -196,7 +196,7 @@ impl Node {
         self.typed(method, &self.ask_text(method, params)?)
     }
 
-    /// For a question whose answer is not worth waiting for if the node lacks it.
+    /// Calls a method, and returns `None` without retrying if the node lacks or refuses the answer.
     pub fn ask_if_there<T: DeserializeOwned>(
         &self,
         method: &str,
@@ -214,8 +214,8 @@ impl Node {
         self.persist(method, &params, &[ErrorKind::Passing, ErrorKind::Absent], None)
     }
 
-    /// Asks for a block's trace, which goes to `parts` as it arrives. Returns how many entries it
-    /// has: any before those are from failed attempts.
+    /// Asks for a block's trace, which goes to `parts` as it arrives. Returns its number of
+    /// entries. Any entries that `parts` got before those are from failed attempts.
     pub(super) fn ask_trace(&self, params: Value, parts: &Parts) -> Result<usize, RequestError> {
         let method = "debug_traceBlockByNumber";
         let text =
@@ -356,7 +356,7 @@ impl Node {
         let idle = || lock(&self.sockets);
         let kept = idle().pop();
         let mut socket = kept.map_or_else(|| self.socket(), Ok)?;
-        // The others will have failed with this one.
+        // If this connection has failed, the idle ones will have failed too.
         let answer = socket.ask(body, timeout).inspect_err(|_| idle().clear())?;
         idle().push(socket);
         Ok(answer)

@@ -48,7 +48,7 @@ pub enum Format {
     Pack,
     /// Block folders and fixtures.
     Json,
-    /// The same, compressed.
+    /// Block folders and fixtures, compressed with zstd.
     JsonZst,
 }
 

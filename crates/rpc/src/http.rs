@@ -12,10 +12,10 @@ use tokio::runtime::{Builder, Runtime};
 use crate::client::SHORT_TIMEOUT;
 use crate::splitter::{Parts, TraceSplitter};
 
-/// One for each of a block's two traces.
+/// The runtime has one thread for each of a block's two traces.
 const THREADS: usize = 2;
 
-/// Few answers but traces are longer.
+/// The most that is reserved for an answer up front. Few answers other than traces are longer.
 const MOST_RESERVED_BYTES: u64 = 1 << 20;
 
 static HTTP: LazyLock<Result<Http, String>> =
@@ -29,7 +29,7 @@ pub(crate) struct Http {
 pub(crate) struct Answer {
     pub(super) status: StatusCode,
     pub(super) retry_after: Duration,
-    /// `None` if it is over the limit.
+    /// The body, or `None` if it is over the size limit.
     pub(super) body: Option<Vec<u8>>,
 }
 
@@ -66,7 +66,7 @@ async fn exchange(request: RequestBuilder, parts: Option<Parts>) -> reqwest::Res
     let mut response = request.send().await?;
     let seconds = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
     let (status, retry_after) = (response.status(), Duration::from_secs(seconds.unwrap_or(0)));
-    // Fresh memory costs more than parsing does, so the text is not grown.
+    // Fresh memory costs more than parsing does, so the buffer is reserved once at its full size.
     let room =
         response.content_length().filter(|_| parts.is_none()).unwrap_or(0).min(MOST_RESERVED_BYTES);
     let (mut text, mut received) = (Vec::with_capacity(room as usize), 0);

@@ -45,7 +45,7 @@ pub(crate) enum AttemptError {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wanted {
     Whole,
-    /// The same for a fork, which cannot stop at a wrong trace. The node's state stands in for it.
+    /// The whole block for a fork, which cannot stop at a wrong trace and runs on the node's state.
     Mended,
     Only(B256),
 }
@@ -138,7 +138,7 @@ impl Recorder {
         let alone =
             only.is_some() && self.wants_traces && builder.suffices_alone(&mut transactions[from]);
         let completed = if alone { Ok(()) } else { builder.complete(&mut transactions) };
-        // Traces and state were asked for by number, so they are this block's only if it still is.
+        // Traces and state were asked for by number, so check that the block was not replaced.
         if !transactions.is_empty() && self.node.block_hash(number)? != builder.block.hash {
             return Err(AttemptError::Inconsistent(
                 "the block was replaced while it was being fetched".into(),
@@ -153,7 +153,7 @@ impl Recorder {
         })
     }
 
-    /// `early` gives receipts that were asked for along with the block, if they came.
+    /// Fetches a block with its receipts. `early` gives any that were asked for along with it.
     pub(super) fn with_receipts(
         &self,
         number: u64,
@@ -197,7 +197,7 @@ impl Recorder {
         Ok(recording)
     }
 
-    /// How many entries it has, or `None` if the node refuses.
+    /// Streams a block's trace to `parts`. Returns its entry count, or `None` if the node refuses.
     pub(super) fn block_trace(
         &self,
         number: u64,

@@ -18,7 +18,7 @@ use crate::http::choose_tls;
 
 pub(super) type Attempt<T> = Result<T, Box<dyn std::error::Error>>;
 
-/// It has one request in flight at a time.
+/// A WebSocket connection, with one request in flight at a time.
 pub(crate) struct Socket {
     socket: WebSocket<MaybeTlsStream<TcpStream>>,
     /// The same connection, below any TLS.

@@ -17,11 +17,11 @@ pub(crate) struct Parts {
     pub(super) entries: Sender<Vec<String>>,
 }
 
-/// Lifts the entries out of an answer's `result`, and the codes out of those. It checks no syntax,
-/// since every byte but a code's is parsed afterwards.
+/// Takes the entries out of an answer's `result`, and the codes out of each entry. It checks no
+/// syntax, since every byte but a code's is parsed afterwards.
 pub(crate) struct TraceSplitter {
     parts: Parts,
-    /// What has not been lifted.
+    /// The answer so far, without the entries and codes that have been taken out.
     text: Vec<u8>,
     depth: usize,
     /// Where in `text` the string and the entry at hand begin.

@@ -18,7 +18,8 @@ use crate::upstream::join;
 const BLOCKS_WITH_CODES: u64 = 1000;
 
 impl Recorder {
-    /// Codes are most of a diff, but not every node gives their hashes in their place.
+    /// Fetches a block and checks its traces. The diff is first asked for without codes, which are
+    /// most of its size, but not every node gives their hashes in their place.
     pub(super) fn with_arriving_traces(
         &self,
         number: u64,
@@ -60,7 +61,7 @@ impl Recorder {
             };
             let (block, count, is_sound) = (&*block, transactions.len(), AtomicBool::new(true));
 
-            // The heaviest goes first, or it could be left to run alone at the end.
+            // The heaviest transaction goes first, or it could be left to run alone at the end.
             let by_gas = Mutex::new(BTreeMap::new());
             let waiting = || by_gas.lock().unwrap_or_else(PoisonError::into_inner);
             let is_whole = rayon::in_place_scope(|jobs| {
@@ -74,11 +75,11 @@ impl Recorder {
                         is_sound.fetch_and(fits && check(block, tx, has_codes), Relaxed);
                     });
                 }
-                // If any are left, those that were taken are from a failed attempt.
+                // If entries are left over, the ones that were used came from a failed attempt.
                 let ended = traces.map(|(asked, mut rest)| {
                     rest.next().is_none() && join(asked).is_ok_and(|it| it == Some(count))
                 });
-                // The traces were asked for by number, so they are this block's only if it still is.
+                // The traces were asked for by number, so check that the block was not replaced.
                 Ok::<_, AttemptError>(
                     ended == [true; 2] && self.node.block_hash(number)? == block.hash,
                 )

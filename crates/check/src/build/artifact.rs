@@ -30,11 +30,11 @@ pub struct Artifact {
     pub runtime: Bytecode,
     /// The code that creates it.
     pub creation: Option<Bytes>,
-    /// Empty if unknown.
+    /// The contract's ABI, which is empty if unknown.
     pub abi: JsonAbi,
     /// Whether `runtime` is incomplete until the constructor has run.
     pub has_immutables: bool,
-    /// Whether it may be so without saying, as Fe's is. Its constructor then always runs.
+    /// Whether `runtime` may have undeclared immutables, as Fe's may. The constructor then runs.
     pub needs_constructor: bool,
     /// The source map of `runtime`, in solc's format.
     pub source_map: Option<String>,
@@ -340,7 +340,7 @@ fn locate(
     Ok(located)
 }
 
-/// Line ends do not count, since git and Foundry both change them.
+/// Whether `source` has this hash. CRLF may count as LF, since git and Foundry change line ends.
 pub(super) fn has_hash(source: &Path, hash: B256) -> Result<bool> {
     let bytes = files::read(source, MAX_BYTES)?;
     Ok(keccak256(&bytes) == hash || keccak256(files::text(&bytes).replace("\r\n", "\n")) == hash)

@@ -124,7 +124,7 @@ impl Build {
         for input in reported.into_iter().chain(self.declared_inputs()?) {
             let file = self.base.join(&input);
             let bytes = files::read(&file, MAX_BYTES)?;
-            // What was saved during the build may not be in it, so it must not pass for built.
+            // A file saved during the build may not be in the artifact, so it gets a zero hash.
             let modified = file.metadata().and_then(|metadata| metadata.modified()).io_at(&file)?;
             let during = (started..=std::time::SystemTime::now()).contains(&modified);
             inputs.insert(input, if during { B256::ZERO } else { keccak256(bytes) });

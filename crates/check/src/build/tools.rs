@@ -18,8 +18,8 @@ pub(super) type Built = Result<(Value, Vec<PathBuf>), Failed>;
 #[derive(Debug)]
 pub(super) struct Failed {
     pub(super) cause: String,
-    /// Whether the compiler has found fault with the source. Any other failure may pass, as when
-    /// the compiler was killed.
+    /// Whether the compiler has found fault with the source. Any other failure may be transient, as
+    /// when the compiler was killed.
     pub(super) is_diagnosed: bool,
 }
 
@@ -224,7 +224,7 @@ pub(super) fn compile(command: &mut Command, diagnosis: &str) -> Result<String, 
 /// Returns what the command printed. No shell is involved.
 pub(super) fn run(command: &mut Command) -> Result<String, String> {
     let program = Path::new(command.get_program()).display().to_string();
-    // Not a pipe, since solcjs exits before it has written more than one holds.
+    // Output goes to a file, since solcjs exits before writing more than a pipe's buffer holds.
     let printed = tempfile::NamedTempFile::new().map_err(text)?;
     command.stdout(printed.reopen().map_err(text)?);
     let output = command.output().map_err(|cause| format!("cannot run {program}: {cause}"))?;

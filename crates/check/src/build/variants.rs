@@ -21,7 +21,7 @@ const MAX_NEIGHBOUR_BYTES: u64 = 1 << 20;
 pub(crate) struct Variants<'a> {
     build: &'a Build,
     inputs: BTreeMap<PathBuf, Vec<u8>>,
-    /// Of the recipe and all inputs.
+    /// A hash of the recipe, all inputs and the installed compiler.
     key: B256,
 }
 
@@ -38,8 +38,8 @@ impl Build {
 }
 
 impl Variants<'_> {
-    /// Fails unless the unchanged port builds in a scratch folder, or every variant would seem
-    /// not to.
+    /// Fails unless the unchanged port builds in a scratch folder. Otherwise every variant would
+    /// seem to be one that does not compile.
     pub(crate) fn check_unchanged(&self) -> Result<()> {
         self.cached(None)?.map(drop).map_err(|cause| {
             Error::Port(format!("the port does not build from a copy of its inputs: {cause}"))
@@ -51,7 +51,7 @@ impl Variants<'_> {
         self.inputs.iter().filter_map(|(path, bytes)| Some((&**path, str::from_utf8(bytes).ok()?)))
     }
 
-    /// `None` if it does not build.
+    /// Builds the port with `text` in place of `file`. Returns `None` if that does not build.
     pub(crate) fn build(&self, file: &Path, text: &str) -> Result<Option<Artifact>> {
         Ok(self.cached(Some((file, text)))?.ok())
     }
@@ -65,7 +65,7 @@ impl Variants<'_> {
         let _lock = files::lock(&path)?;
         let known =
             fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
-        // Under nextest each mutant's process makes the list again, and must find the same.
+        // Under nextest each mutant's process lists the mutants again, and all lists must agree.
         let run = json!(std::env::var("NEXTEST_RUN_ID").ok());
         let holds = |json: &Value| {
             json["failed"].is_null()
@@ -88,7 +88,7 @@ impl Variants<'_> {
                     (Err(failed), Some(_)) => {
                         json!({ "failed": failed.cause, "diagnosed": failed.is_diagnosed, "run": run })
                     }
-                    // The unchanged port may lack a file that is no input, and be given it.
+                    // This failure is not cached, since the user may yet supply a missing file.
                     (Err(failed), None) => return Ok(Err(failed.cause)),
                 };
                 files::write(&path, json.to_string().as_bytes())?;

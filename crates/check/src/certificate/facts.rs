@@ -19,7 +19,7 @@ use crate::verdict::{Failure, Verdict};
 
 pub(super) const FORMAT: &str = "shadowtest-certificate/1";
 
-/// A page stays of a size that a browser can show. The counts are always whole.
+/// Lists are cut short so that a browser can show the page. The counts still include everything.
 const MAX_LISTED: usize = 100;
 const MAX_CALLS: usize = 400;
 
@@ -38,7 +38,7 @@ pub(super) fn facts(suite: &Suite, conclusion: &Conclusion, command: &str) -> Re
         summary.coverage.expected.codes().chain(seeds.coverage.expected.codes()),
         &port.artifact.runtime,
     );
-    // The page is for others to read, and reports name files.
+    // The page is for others to read, so the home folder is hidden in the paths of reports.
     let home = std::env::home_dir().unwrap_or("~".into()).join("").display().to_string();
     let hide = |text: &str| if home == "/" { text.into() } else { text.replace(&home, "~/") };
     let findings = conclusion.findings.iter().map(|finding| {

@@ -33,7 +33,7 @@ impl Certificate {
             progress.begin("making mutants", 0);
             let mutants: Vec<_> = suite.mutant_checks()?.collect();
             progress.begin("mutants", mutants.len());
-            // One that survives is no failure, but one that could not be tried is.
+            // A surviving mutant leaves the verdict alone, but one that could not be tried fails.
             for (check, failure) in suite.failing(mutants.into_iter(), || progress.advance()) {
                 if suite.mutants.is_untried(suite, check) {
                     conclusion.verdict = conclusion.verdict.max(failure.verdict);
@@ -54,7 +54,7 @@ impl Certificate {
         let style = minijinja::Value::from_safe_string(include_str!("page.css").into());
         let context =
             minijinja::context! { style, ..minijinja::Value::from_serialize(&self.facts) };
-        // The name turns on escaping, so that all other text stays text.
+        // The `.html` name turns on escaping, so that no text is taken for markup.
         let page =
             templates.render_named_str("page.html", include_str!("page.html.jinja"), context);
         // Its macros leave blank lines before the doctype.

@@ -23,7 +23,8 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// Also returns the positions of the `accepts` that it needed. `setup` is the deployed code's.
+    /// Compares two runs, and returns the positions of the `accepts` that it needed as well.
+    /// `setup` is that of the deployed code's run.
     pub(super) fn new(
         setup: &RunSetup<'_>,
         placement: &Placement,
@@ -116,8 +117,8 @@ fn differences(deployed: &Outcome, port: &Outcome, placement: &Placement) -> Vec
     differences
 }
 
-/// Calls to precompiles are a matter of how the code works, and those of a call that fails are
-/// undone with it.
+/// The first outgoing calls that differ. Calls to precompiles are left out as a detail of how the
+/// code works, and so are the calls of a frame that fails, since they are undone with it.
 fn first_other_call(deployed: &Trace, port: &Trace) -> Option<Sides<Option<usize>>> {
     let outgoing = |trace: &Trace| {
         let succeeded = (0..trace.frames.len())
@@ -137,7 +138,7 @@ fn first_other_call(deployed: &Trace, port: &Trace) -> Option<Sides<Option<usize
         .find(|at| what(deployed, at.expected) != what(port, at.actual))
 }
 
-/// What the port took for empty without knowing. What the faithful run found absent is empty.
+/// What the port took for empty without knowing, less what the deployed code's run also lacked.
 pub(super) fn guessed(placement: &Placement, deployed: &Trace, port: &Trace) -> BTreeSet<Unknown> {
     let mut unknown: BTreeSet<_> =
         port.unknown().chain(placement.unknown.iter().copied()).collect();

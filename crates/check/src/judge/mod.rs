@@ -62,7 +62,7 @@ pub enum Fault {
     DependsOnGas(Findings),
     /// The call at this position runs out of gas, and did not with the deployed code.
     OutOfGas(usize),
-    /// The port gives the call at this position another allowance. `None` grows with the gas left.
+    /// The port gives the call at this position another gas limit. `None` grows with the gas left.
     CallGas(usize, Sides<Option<u64>>),
     /// A call that used to succeed now fails, because of what these contracts read.
     RevertsOnCheck(Vec<Reader>),
@@ -74,7 +74,7 @@ pub enum Fault {
 pub(crate) struct Judge<'a> {
     /// How the deployed code runs.
     pub(crate) setup: RunSetup<'a>,
-    /// The state of each code. The first is also that of `setup`.
+    /// The state of each side. The deployed code's world is also that of `setup`.
     pub(crate) worlds: &'a Worlds<'a>,
     pub(crate) placement: &'a Placement,
     pub(crate) accepts: &'a [Accept],
@@ -140,8 +140,8 @@ impl Judge<'_> {
         let reverts = port.newly_failing(deployed).next().is_some();
         let mut checks = readers.clone();
         checks.retain(|reader| {
-            // A generated call's gas is arbitrary, so there a check of it counts only against a
-            // port that costs more.
+            // A generated call's gas is arbitrary, so a contract's check of the gas left counts
+            // only against a port that costs more.
             let counts = !self.setup.generated || dearer || reader.reads == Observable::Code;
             let breaks = reverts && counts;
             let accept =
@@ -180,7 +180,7 @@ impl Judge<'_> {
                 .into_iter()
                 .for_each(|counterpart| port.frames[counterpart].counterpart = Some(at));
         }
-        // Where a reader went on to unknown state, that was empty in both.
+        // Any unknown state that a reader went on to read was taken for empty in both runs.
         let findings = Findings { unknown: Vec::new(), ..self.findings(&deployed, &port).0 };
         if !findings.is_empty() {
             (judged.verdict, judged.experiment) =
@@ -211,7 +211,7 @@ impl Judge<'_> {
         Ok(readers)
     }
 
-    /// The first call to which the port gives another fixed allowance than the deployed code.
+    /// The first call to which the port gives another fixed gas limit than the deployed code does.
     fn changed_allowance(&self, deployed: &Trace, port: &Trace) -> Result<Option<Fault>> {
         let mut suspects = port
             .pairs(deployed)
@@ -224,7 +224,7 @@ impl Judge<'_> {
         if suspects.peek().is_none() {
             return Ok(None);
         }
-        // An allowance is fixed if it stays when the code has much more gas, and then more again.
+        // A call's gas limit is fixed if it is the same in two runs with different extra gas.
         let with_more = |setup: RunSetup<'_>| -> Result<[Trace; 2]> {
             let run = |extra| RunSetup { gas: Gas::Pinned { extra, reads: &[] }, ..setup }.run();
             Ok([run(AMPLE_GAS)?, run(2 * AMPLE_GAS)?])

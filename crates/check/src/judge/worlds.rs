@@ -15,8 +15,8 @@ pub(crate) struct Worlds<'a> {
     pub(crate) open: Option<OpenTransaction>,
 }
 
-/// What a call has left in transient storage. The next call is in the same transaction, and so finds
-/// that, if it has the same time and origin.
+/// What a call has left in transient storage. A next call with the same time and origin is in the
+/// same transaction, and so finds it there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct OpenTransaction {
     pub(crate) time: u64,

@@ -32,7 +32,7 @@ pub struct Port {
     pub accepts: Vec<Accept>,
     pub(crate) constructor: Option<(CallSpec, Bytes)>,
     pub(crate) migration: Vec<(CallSpec, Bytes)>,
-    /// What makes it a mutant.
+    /// The change to its code, if it is a bytecode mutant.
     pub(crate) patch: Option<CodePatch>,
 }
 
@@ -49,7 +49,7 @@ impl Port {
         self.artifact.abi.functions().map(|function| function.selector())
     }
 
-    /// The position of the entry that accepts that no check exercised `entry`.
+    /// The position of the accepted difference that allows `entry` to go unexercised.
     pub(crate) fn untested(&self, entry: EntryPoint) -> Option<usize> {
         self.accepts.iter().position(|accept| accept.covers_untested(entry))
     }
@@ -71,7 +71,7 @@ impl Port {
         Self { patch: Some(patch), ..self.rebuilt(artifact) }
     }
 
-    /// With other code. It is only run, so it needs no ABI.
+    /// The same port with other code. The copy is only run, so it needs no ABI.
     pub(crate) fn rebuilt(&self, artifact: Artifact) -> Self {
         Self {
             name: self.name.clone(),

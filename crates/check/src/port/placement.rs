@@ -31,7 +31,7 @@ pub(crate) struct Unplaced {
 }
 
 impl Sites {
-    /// As these calls of the deployed code's run show them.
+    /// Finds the sites in the calls of the deployed code's run.
     pub(crate) fn of(frames: &[Frame]) -> Self {
         let calls = frames.iter().filter(|frame| frame.replaced).map(|frame| &frame.call);
         Self {
@@ -46,7 +46,7 @@ impl Port {
         !self.migration.is_empty()
     }
 
-    /// `setup` is that of the deployed code's run.
+    /// Runs the port's constructor and migration. `setup` is that of the deployed code's run.
     pub(crate) fn place(&self, setup: RunSetup<'_>, sites: &Sites) -> Result<Placement, Unplaced> {
         let mutant_opcode = self.patch.as_ref().and_then(|patch| patch.mutant_opcode);
         let mut placement =

@@ -12,7 +12,7 @@ use crate::port::Port;
 pub const NO_RECORDINGS: &str = "no recordings: put some in a folder that `fixtures` names in shadowtest.toml \
     (`shadowtest fetch blocks FIRST COUNT --out DIR`), or point SHADOWTEST_FIXTURES or --fixtures at them";
 
-/// Why a port has not passed. The first failed trial is given in full, unless it `is_shown` by itself.
+/// Why a port has not passed. The first failed trial is given in full unless it `is_shown` already.
 pub(crate) fn conclusion(
     conclusion: &Conclusion,
     port: &Port,

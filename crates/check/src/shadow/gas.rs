@@ -16,7 +16,7 @@ const TIGHTEST: usize = 10;
 /// Gas by function, and the transactions that have the least to spare.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct GasProfile {
-    /// Of whole transactions.
+    /// The gas of whole transactions, added up.
     pub total: Sides<u64>,
     /// By selector, where `None` is a call without one.
     pub functions: BTreeMap<Option<Selector>, FunctionGas>,
@@ -30,9 +30,9 @@ pub struct GasProfile {
 pub struct FunctionGas {
     /// How many calls.
     pub calls: u64,
-    /// All together.
+    /// The gas of all calls together.
     pub total: Sides<u64>,
-    /// The dearest.
+    /// The gas of the dearest call.
     pub worst: Sides<u64>,
 }
 
@@ -52,7 +52,7 @@ pub struct Headroom {
 /// The count and gas of each instruction in the calls of one function.
 #[derive(Clone, Debug)]
 pub struct OpcodeGas {
-    /// By opcode.
+    /// For each opcode, how often it ran and the gas that it took.
     pub opcodes: BTreeMap<u8, (u64, u64)>,
     selector: Option<Selector>,
     counting: bool,
@@ -110,14 +110,14 @@ impl FunctionGas {
         self.worst = self.worst.with(other.worst, u64::max);
     }
 
-    /// Of one call.
+    /// The mean gas of one call.
     pub fn mean(&self) -> Sides<u64> {
         self.total.map(|total| (total + self.calls / 2) / self.calls.max(1))
     }
 }
 
 impl OpcodeGas {
-    /// For the function with this selector.
+    /// An empty tally for the function with this selector.
     pub fn new(selector: Option<Selector>) -> Self {
         Self { opcodes: BTreeMap::new(), selector, counting: false, last: 0 }
     }

@@ -33,7 +33,7 @@ pub(crate) struct CoverageListener<'a> {
 }
 
 impl ShadowRunner {
-    /// Nothing is run yet.
+    /// Makes a runner without running anything yet.
     pub fn new(port: Arc<Port>, backfill: Arc<Backfill>) -> Self {
         Self { port, backfill }
     }

@@ -22,7 +22,7 @@ pub struct Summary {
     pub identical: usize,
     /// Those that passed by experiment.
     pub settled: usize,
-    /// Those of the settled in which a call newly fails, which a `reader` entry accepts.
+    /// Settled transactions in which a call newly fails, which a `reader` entry accepts.
     pub upset: usize,
     /// Those that the deployed code lacked the gas for.
     pub rescued: usize,
@@ -39,12 +39,12 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// Of one transaction on which there is no verdict.
+    /// The summary of one transaction on which there is no verdict.
     pub(crate) fn of_unchecked() -> Self {
         Self { transactions: 1, ..Self::default() }
     }
 
-    /// Of one transaction.
+    /// The summary of one judged transaction.
     pub(super) fn of(case: &Case, judged: &Judged, mut coverage: Sides<Coverage>) -> Self {
         if judged.verdict.is_ok() {
             coverage.expected.exercised.succeeded.extend(judged.runs.expected.successes());

@@ -72,7 +72,7 @@ impl Conclusion {
 
         let (untested, missing): (_, Vec<_>) =
             never_succeeded(&coverage, port).partition(|entry| port.untested(*entry).is_some());
-        // A search ends with its first failure, so what it has left out by then says little.
+        // Fuzzing stops at its first failure, so the functions that it has not reached say little.
         let is_cut_short = failures.iter().any(|(name, _)| name.starts_with("fuzz::"));
         if !missing.is_empty() && !is_cut_short && !findings.contains(&Finding::NoRecordings) {
             findings.push(Finding::NeverSucceeded(missing));
@@ -90,7 +90,7 @@ impl Conclusion {
         })
     }
 
-    /// The result of the `summary::` trial. A failed trial that `is_shown` by itself is only counted.
+    /// The result of the `summary::` trial. A failed trial that `is_shown` already is not repeated.
     pub fn result(&self, port: &Port, is_shown: impl Fn(&str) -> bool) -> Result<(), Failure> {
         match self.verdict {
             Verdict::Passed => Ok(()),
@@ -104,7 +104,7 @@ fn never_succeeded(
     port: &Port,
 ) -> impl Iterator<Item = EntryPoint> + use<> {
     let mut missing = coverage.expected.never_succeeded([]);
-    // A port that never ran has that for its gap.
+    // A port that never ran is reported as that, and not function by function.
     if coverage.actual.codes().next().is_some() {
         missing.extend(coverage.actual.never_succeeded(port.declared()));
     }
@@ -114,7 +114,7 @@ fn never_succeeded(
 fn undeployable(suite: &Suite, port: &Port, deployed: &Coverage) -> Vec<Finding> {
     let (rules, code) = (port.target.newest_rules(suite.recordings()), &port.artifact.runtime);
     let (limit, init_limit) = (rules.cfg_env.max_code_size(), rules.cfg_env.max_initcode_size());
-    // Deployed code over the limit shows that its chain has another.
+    // Deployed code over the size limit shows that its chain has a different limit.
     let has_limits = deployed.codes().all(|deployed| deployed.len() <= limit);
     let sizes = [(false, code.len(), limit), (true, port.init_code_size(), init_limit)];
     let too_large = sizes.into_iter().find(|(_, size, limit)| has_limits && size > limit);

@@ -28,7 +28,7 @@ pub struct Fuzzing {
 #[derive(Default, Serialize, Deserialize)]
 struct Searched {
     failure: Option<Failure>,
-    /// They are taken once they have been added to the port's.
+    /// This check's totals, which are moved out when they are added to the port's.
     totals: Totals,
     invariants: Vec<String>,
     #[serde(skip)]

@@ -37,7 +37,7 @@ pub enum Check {
     Seed(usize),
     /// Mutations of a real transaction.
     Mutation(usize),
-    /// That the others notice one planted change.
+    /// A planted change, which the other checks must notice.
     Mutant(usize),
     /// A mark of equivalence that names no mutant. It always fails.
     StaleMark(usize),
@@ -123,7 +123,7 @@ impl Suite {
         done: impl Fn() + Sync,
     ) -> Vec<(Check, Failure)> {
         let checks = checks.collect_vec();
-        // What mutants share is made on all threads, which a thread of the pool could not wait for.
+        // The mutants' baseline is made first: it uses the pool, so no pool thread may wait for it.
         if checks.iter().any(|check| matches!(check, Check::Mutant(_)))
             && !self.replays.results.are_read()
         {
@@ -145,12 +145,13 @@ impl Suite {
         once(&self.port, || self.spec.load().map(Arc::new))
     }
 
-    /// For shadowing a transaction apart from the checks.
+    /// A runner for shadowing a transaction apart from the checks.
     pub fn runner(&self) -> Result<ShadowRunner> {
         Ok(ShadowRunner::new(self.port()?.clone(), self.replays.backfill.clone()))
     }
 
-    /// A compiler's report is long, and every check fails on it.
+    /// The failure for a port that does not load. Every check fails on it and a compiler's report
+    /// is long, so only the first caller gets more than its first line.
     pub fn once_in_full(&self, error: &Error) -> Failure {
         let report = error.to_string();
         Failure::incomplete(match self.load_reported.swap(true, Ordering::Relaxed) {

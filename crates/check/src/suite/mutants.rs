@@ -24,13 +24,13 @@ pub struct Mutants {
 type Tried = (Mutant, OnceLock<Result<MutantOutcome>>);
 
 impl Mutants {
-    /// Those that have been tried.
+    /// The mutants that have been tried, with their outcomes.
     pub fn outcomes(&self) -> impl Iterator<Item = (&Mutant, &MutantOutcome)> {
         let mutants = self.all.get().into_iter().flatten().flatten();
         mutants.filter_map(|(mutant, outcome)| Some((mutant, outcome.get()?.as_ref().ok()?)))
     }
 
-    /// The same, counted.
+    /// Counts the outcomes of the mutants that have been tried, and lists the stale marks.
     pub fn score(&self, spec: &MutantSpec) -> Score {
         let mut score = Score::default();
         let unmatched = self.stale_marks.get().into_iter().flatten().flatten();

@@ -28,7 +28,7 @@ pub struct Replays {
     pub(super) results: Arc<Results>,
 }
 
-/// What a check is of, by its position in the library.
+/// What a check is of, by its position in the recording set.
 #[derive(Clone, Copy, Debug)]
 enum Subject {
     Unreadable(usize),

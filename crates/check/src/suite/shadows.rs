@@ -23,7 +23,7 @@ pub struct Shadows {
     summary: Mutex<Summary>,
 }
 
-/// One of those transactions.
+/// A recorded transaction that loads the replaced code.
 pub(super) struct Candidate {
     pub(super) stored: Arc<Stored>,
     pub(super) position: usize,
@@ -39,7 +39,7 @@ pub(super) struct Shadowed {
     pub(super) gas: u64,
     /// What it ran of the port, which is kept only if there are mutants.
     pub(super) reach: Reach,
-    /// It is taken once it has been added to the total.
+    /// This transaction's summary, which is moved out when it is added to the total.
     summary: Option<Box<Summary>>,
 }
 
@@ -55,12 +55,12 @@ impl Shadows {
         Self { transactions: transactions.collect(), summary: Mutex::default() }
     }
 
-    /// One for each transaction.
+    /// One check for each transaction.
     pub fn checks(&self) -> impl Iterator<Item = Check> + use<> {
         (0..self.transactions.len()).map(Check::Shadow)
     }
 
-    /// The totals of those that have run.
+    /// The totals of the transactions that have been shadowed.
     pub fn summary(&self) -> MutexGuard<'_, Summary> {
         lock(&self.summary)
     }

@@ -22,9 +22,9 @@ pub struct Trace {
     pub run: Run,
     /// Its calls, in the order in which they started.
     pub frames: Vec<Frame>,
-    /// The two words behind each hash that the replaced code took of two words.
+    /// The input of each hash that the replaced code took of two words, by that hash.
     pub preimages: HashMap<U256, [U256; 2]>,
-    /// What other code learnt that a port can change, in order.
+    /// Each read of the gas left or of the port's code by another contract, in order.
     pub(crate) reads: Vec<(Reader, u64)>,
 }
 
@@ -57,7 +57,7 @@ pub struct Frame {
     pub logs: Vec<Log>,
     /// The gas that its caller got back.
     pub(crate) gas_returned: u64,
-    /// The first frame that is not below it.
+    /// The position of the first later frame that is not nested in this one.
     pub(crate) after: usize,
 }
 

@@ -25,7 +25,7 @@ pub(crate) struct Placement {
     pub(crate) writes: Vec<(Key, U256)>,
     /// Those of them that the manifest does not accept. They are a difference in every call.
     pub(crate) unaccepted: Vec<(Key, U256)>,
-    /// The positions of the accepted differences that cover the others.
+    /// The positions of the accepted differences that cover the migration's other writes.
     pub(crate) accepted: BTreeSet<usize>,
     /// The port's entry points that the migration called.
     pub(crate) migrations: Vec<EntryPoint>,

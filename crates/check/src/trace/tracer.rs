@@ -17,7 +17,7 @@ use super::{End, Frame, Observable, Reader, Trace};
 /// ample gas. It is the most that a transaction may have (EIP-7825).
 pub(crate) const AMPLE_GAS: u64 = 1 << 24;
 
-/// How much of that one run may use up in all, so that endless loops still end soon.
+/// The most extra gas that one run may use up in all, so that endless loops still end soon.
 const SPARE_GAS: u64 = 8 * AMPLE_GAS;
 
 /// How to run a transaction.
@@ -43,24 +43,24 @@ pub(crate) struct RunSetup<'a> {
 pub(crate) enum Gas<'a> {
     /// From their callers.
     Natural,
-    /// The same, with [`AMPLE_GAS`] on top.
+    /// From their callers, with [`AMPLE_GAS`] on top for the transaction and each replaced call.
     Ample,
-    /// From their counterparts, and the replaced code is seen as deployed: all other code sees what it
-    /// saw in the deployed code's run.
+    /// From their counterparts. The replaced code also looks as deployed, so all other code sees
+    /// what it saw in the deployed code's run.
     Pinned {
-        /// What the replaced code gets beyond that.
+        /// The gas that the replaced code gets beyond its counterpart's.
         extra: u64,
         /// The exceptions: these readers get these answers instead, in order.
         reads: &'a [(Reader, u64)],
     },
-    /// The other way round: counterparts are the port's real run, and the deployed code runs where all
-    /// other code sees what it saw there. It has the gas to do what the port had the gas for.
+    /// The reverse of `Pinned`: the deployed code runs, and all other code sees what it saw in the
+    /// port's real run. The replaced code gets ample gas, or none where the port ran out.
     Converse,
 }
 
 /// Hears each instruction of the replaced code.
 pub(crate) trait Steps {
-    /// The code at this address starts or resumes.
+    /// The replaced code starts or resumes in this frame.
     fn enter(&mut self, frame: &Frame);
     /// As [`Observer::step`].
     fn step(&mut self, pc: usize, opcode: u8, cost: u64, next: usize);

@@ -43,7 +43,7 @@ pub enum CallKind {
 /// The gas operand of a call instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CallGas {
-    /// Straight from `GAS`, at most less a margin, or more than any transaction has.
+    /// All the gas left: `GAS` itself, `GAS` less a margin, or more than any transaction has.
     Rest,
     /// Any other number, with the stipend of a call that sends value. It may be a constant or
     /// may have been worked out from the gas left.
@@ -61,8 +61,8 @@ impl Call {
         (self.kind, self.to, self.value, &self.input)
     }
 
-    /// Its allowance, given whether its caller has `read_gas`. The margin that such a caller keeps
-    /// back may itself come from the gas left, so it is not known to pass on the rest.
+    /// The call's gas operand, given whether its caller has `read_gas`. Such a caller may work out
+    /// its margin from the gas left, so it is not known to pass on the rest.
     pub fn allowance_after(&self, read_gas: bool) -> CallGas {
         match self.allowance {
             CallGas::Rest if read_gas => CallGas::Amount(self.gas),

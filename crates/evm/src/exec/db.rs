@@ -26,7 +26,7 @@ impl<'a> Db<'a> {
 
     fn or_note<T: Default>(&mut self, value: Option<T>, unknown: Unknown) -> T {
         value.unwrap_or_else(|| {
-            // revm remembers all that it has read but block hashes.
+            // revm caches every read except block hashes, so only those can be asked for twice.
             if !matches!(unknown, Unknown::BlockHash(_)) || !self.unknown.contains(&unknown) {
                 self.unknown.push(unknown);
             }

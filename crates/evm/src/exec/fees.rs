@@ -24,7 +24,7 @@ pub fn fees(
     tip.into_iter().chain(vaults.into_iter().flatten().filter(|(_, fee)| !fee.is_zero()))
 }
 
-/// Runs `tx` without paying those recipients, so that they are among its reads only if it looks.
+/// Runs `tx` without paying out its [`fees`], so it reads their recipients only if its code does.
 pub fn run_unrewarded(state: &dyn State, env: &EvmEnv, tx: &Message) -> (Result<Run>, Vec<Read>) {
     noting(state, |state| run(state, env, tx, None, Payment::Unrewarded))
 }

@@ -64,9 +64,9 @@ fn compare<const OPCODE: u8>(step: Step<'_, '_>) -> InstructionExecResult {
     let sign = U256::ONE << 255;
     let words = match OPCODE {
         SLT | SGT => Some([a ^ sign, b ^ sign]),
-        // Most of these only negate a truth value.
+        // An `ISZERO` of 0 or 1 mostly negates a truth value, so it is not reported.
         ISZERO => (a > U256::ONE).then_some([a, U256::ZERO]),
-        // Compilers test for inequality with these.
+        // Compilers test for inequality with `SUB` or `XOR` before an `ISZERO` or a branch.
         SUB | XOR => matches!(
             upcoming(step.interpreter),
             [ISZERO, ..] | [PUSH1, _, JUMPI, ..] | [PUSH2, _, _, JUMPI, ..]
@@ -114,7 +114,7 @@ fn hash(Step { interpreter, host }: Step<'_, '_>) -> InstructionExecResult {
 
 fn gas(Step { interpreter, host }: Step<'_, '_>) -> InstructionExecResult {
     system::gas(Step { interpreter, host })?;
-    // Old compilers keep back the cost of the call itself.
+    // Old compilers put a `SUB` after `GAS`, to keep back the cost of the call itself.
     host.chain.forwarding = matches!(
         upcoming(interpreter),
         [CALL | CALLCODE | DELEGATECALL | STATICCALL, ..]

@@ -74,10 +74,10 @@ pub enum Payment {
     AsFor(u64),
     /// As on the chain, but the coinbase gets nothing, and so is read only if the code reads it.
     Unrewarded,
-    /// Not at all, and no code runs. The run only tells whether the transaction is valid.
+    /// Nothing is paid and no code runs. The run only tells whether the transaction is valid.
     OnlyChecked,
-    /// Not at all, like a system call. No nonce moves, and the call comes from this account, which
-    /// may be a contract; the transaction's own sender is only its origin.
+    /// Nothing is paid, as in a system call. No nonce moves, and the call comes from this account,
+    /// which may be a contract; the transaction's own sender is only its origin.
     Free(Address),
 }
 
@@ -86,7 +86,7 @@ struct Buffers {
     frames: FrameStack<EthFrame>,
     journal: JournalInner<JournalEntry>,
     local: LocalContext,
-    // The journal has these warmed, so the two are kept together.
+    // The journal has these precompiles marked as warm, so the two are reused together.
     precompiles: EthPrecompiles,
 }
 

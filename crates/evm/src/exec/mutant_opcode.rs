@@ -16,7 +16,7 @@ pub const MUTANT_OPCODE: u8 = 0x0c;
 pub enum MutantOpcode {
     /// Drops this many operands.
     Skip(usize),
-    /// The same, and reports success.
+    /// Takes this many operands and pushes 1, as a call that succeeds does.
     Succeed(usize),
     /// `JUMPI`, whatever its condition.
     Jump,
@@ -27,7 +27,7 @@ pub enum MutantOpcode {
 pub(super) fn mutant_opcode(Step { interpreter, host }: Step<'_, '_>) -> InstructionExecResult {
     let mutant_opcode = host.chain.observer.as_ref().and_then(|observer| observer.mutant_opcode());
     let mutant_opcode = mutant_opcode.ok_or(InstructionResult::OpcodeNotFound)?;
-    // Nothing is free, or a loop that this keeps going might never end.
+    // The opcode must cost gas, or a loop that it keeps going might never end.
     if !interpreter.gas.record_regular_cost(3) {
         return Err(InstructionResult::OutOfGas);
     }

@@ -31,9 +31,9 @@ const FJORD: u64 = 1_720_627_201;
 /// A transaction as the EVM takes it.
 #[derive(Clone, Debug, Default)]
 pub struct Message {
-    /// All that it has on Ethereum.
+    /// The fields that every Ethereum transaction has.
     pub tx: TxEnv,
-    /// What it has on Base besides.
+    /// How the transaction is paid for, if it is on Base.
     pub rollup: Option<Rollup>,
 }
 

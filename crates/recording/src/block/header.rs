@@ -19,7 +19,7 @@ pub(crate) struct Receipts {
     pub(crate) gas: u64,
     pub(crate) bloom: Bloom,
     root: B256,
-    /// Whether any has a status in place of a state root.
+    /// Whether any receipt has a status in place of a state root.
     rootless: bool,
 }
 
@@ -43,7 +43,7 @@ impl Receipts {
             bloom |= receipt.logs_bloom;
             receipts.push((tx.envelope.ty(), receipt));
         }
-        // Without a deposit's two fields, that receipt is encoded as any of Ethereum's.
+        // Without a deposit's two fields, `OpDepositReceipt` is encoded as an Ethereum receipt.
         let root = ordered_trie_root_with_encoder(&receipts, |(kind, receipt), out| {
             out.extend((*kind > 0).then_some(kind));
             receipt.encode(out);
@@ -53,7 +53,7 @@ impl Receipts {
 }
 
 impl Block {
-    /// The same with nothing in it.
+    /// A copy of this block with no transactions, uncles or withdrawals.
     pub fn emptied(&self) -> Self {
         let mut empty = Self {
             chain_id: self.chain_id,
@@ -98,7 +98,7 @@ impl Block {
             "transactions: their root is {actual}, but the header's transactionsRoot is {stated}"
         );
         let actual = calculate_withdrawals_root(&self.withdrawals);
-        // Since Isthmus, Base has the root of its withdrawals to L1 there.
+        // Since Isthmus, Base uses this header field for the root of its withdrawals to L1.
         let stated = self
             .header
             .withdrawals_root

@@ -111,7 +111,7 @@ impl Block {
 }
 
 impl Transaction {
-    /// One that no block has yet.
+    /// A transaction that is in no block yet.
     pub fn new(sender: Address, envelope: Envelope) -> Self {
         let (index, cumulative_gas, first_log, post_state, rollup, pre, outcome) =
             Default::default();
@@ -130,7 +130,7 @@ impl Transaction {
         }
     }
 
-    /// As the EVM takes it.
+    /// The transaction as the EVM takes it.
     pub fn message(&self) -> Message {
         let signed = &self.envelope;
         let authorisation = |signed: &SignedAuthorization| {
@@ -173,7 +173,7 @@ impl Transaction {
         deposit.map_or(self.envelope.nonce(), |receipt| receipt.deposit_nonce)
     }
 
-    /// Numbers it, its gas and its logs as the next of a block.
+    /// Sets its index, cumulative gas and first log index so that it follows `last` in a block.
     pub fn place_after(&mut self, last: Option<&Self>) {
         let ends = |last: &Self| {
             (last.index + 1, last.cumulative_gas, last.first_log + last.outcome.logs.len() as u64)
@@ -191,8 +191,8 @@ impl Transaction {
             .filter_map(|signed| Some((authority(signed)?, signed)))
     }
 
-    /// Those of its absent EIP-7702 targets that it shows signs of having run: the account that
-    /// delegates is its recipient, logs, or has storage in its trace.
+    /// The absent EIP-7702 targets that the transaction seems to have run: the account that
+    /// delegates is the recipient, emits a log, or has storage in the trace.
     pub(crate) fn unrecorded_delegates(&self) -> impl Iterator<Item = Address> {
         let standing = self
             .pre

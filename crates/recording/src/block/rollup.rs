@@ -23,7 +23,7 @@ pub struct RollupReceipt {
     pub jovian: bool,
     /// The nonce of a deposit's sender.
     pub deposit_nonce: u64,
-    /// One for a deposit since Canyon, from which its nonce is under the receipts root.
+    /// This is 1 for a deposit since Canyon, when the receipts root began to cover its nonce.
     pub deposit_receipt_version: u64,
 }
 

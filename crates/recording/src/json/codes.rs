@@ -8,12 +8,12 @@ use revm::bytecode::Bytecode;
 use shadowtest_evm::{ByLength, bytecode, lock};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// Several blocks' worth, by a quick digest, so that each is analysed and hashed only once: a code
-/// keeps its hash.
+/// The codes of the last few blocks, by a quick digest. Each is analysed and hashed only once,
+/// since a `Bytecode` remembers its hash.
 static RECENT: LazyLock<Cache<u64, Bytecode, ByLength>> =
     LazyLock::new(|| Cache::with_weighter(1 << 12, 32 << 20, ByLength));
 
-/// The codes that have been lifted out of some traces, where `#` and a position stands for each.
+/// The codes that were taken out of some traces, which now have `#` and a position for each.
 #[derive(Clone, Debug, Default)]
 pub struct Codes(Arc<Mutex<Vec<Bytecode>>>);
 

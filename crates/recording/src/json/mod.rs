@@ -70,7 +70,7 @@ impl Fixture<'_> {
     }
 }
 
-/// Two of its files make a block folder, so that one with a file missing is reported as that.
+/// Any two of the files make a block folder, so that an incomplete one is reported as incomplete.
 pub(super) fn is_block_folder(folder: &Path) -> bool {
     BLOCK_FILES.iter().filter(|name| block_file(folder, name).is_some()).nth(1).is_some()
 }
@@ -123,7 +123,7 @@ impl Extras {
                 number.checked_add(1) != Some(header.number) || hash == header.parent_hash,
                 "blockHashes.{number}: {hash} is not the header's parentHash"
             );
-            // The header has the parent's, and BLOCKHASH reaches no further back than 256.
+            // The header has the parent's hash, and BLOCKHASH reaches back only 256 blocks.
             if (2..=256).contains(&header.number.saturating_sub(number)) {
                 block.block_hashes.insert(number, hash);
             }

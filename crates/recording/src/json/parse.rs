@@ -55,7 +55,7 @@ pub fn brief(message: impl Display) -> String {
     format!("{}…{}", &message[..head], &message[tail..])
 }
 
-/// serde_json has no limit for the fields that it skips.
+/// Limits nesting, since serde_json has no depth limit for the fields that it skips.
 fn check_depth(mut text: &[u8]) -> Result<(), String> {
     let mut depth = 0_usize;
     while let [byte, rest @ ..] = text {

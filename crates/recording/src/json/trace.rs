@@ -80,7 +80,7 @@ impl<T> Traced<T> {
 }
 
 impl Transaction {
-    /// Gives it what it read and wrote.
+    /// Sets the transaction's pre-state and writes from its two traces.
     pub fn attach_traces(
         &mut self,
         pre: Accounts<'_>,
@@ -92,7 +92,7 @@ impl Transaction {
         diff.attach(self, block, codes).map_err(|cause| format!("diff.{cause}"))
     }
 
-    /// The same from its entries in the two traces of its block.
+    /// As [`Self::attach_traces`], from the transaction's entries in the two traces of its block.
     pub fn attach_entries(
         &mut self,
         pre: &str,

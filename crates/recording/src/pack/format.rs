@@ -116,7 +116,7 @@ pub(super) struct PackedTx {
     pub(super) cumulative_gas: u64,
     pub(super) first_log: u64,
     pub(super) logs: Vec<Log>,
-    /// Their code is in the catalog.
+    /// The accounts of the pre-state, whose code is in the catalog.
     pub(super) accounts: Vec<PackedAccount>,
     pub(super) slots: Vec<Words>,
     pub(super) writes: Vec<Words>,

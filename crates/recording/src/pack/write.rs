@@ -22,7 +22,7 @@ use crate::files;
 
 /// Larger chunks of code compress better, and slow down a trial that needs one code of each.
 const CHUNK_BYTES: usize = 32 << 10;
-/// The others are compressed against the first, which makes up for their size.
+/// The first chunk is larger, since the others are compressed against it to make up for their size.
 const FIRST_CHUNK_BYTES: usize = 96 << 10;
 
 /// Gathers recordings into one pack.
@@ -43,12 +43,12 @@ struct Cataloguer {
 }
 
 impl PackWriter {
-    /// For packs that are kept.
+    /// A writer that compresses hard, for packs that are kept.
     pub fn small() -> Self {
         Self { level: 17, ..Self::quick() }
     }
 
-    /// For the cache.
+    /// A writer that compresses quickly, for the cache.
     pub fn quick() -> Self {
         Self { level: 1, entries: Vec::new(), chunks: Vec::new(), places: B256Map::default() }
     }
@@ -110,7 +110,7 @@ impl PackWriter {
             let prefix = if at > first_chunk { &unpacked[first_chunk][..] } else { &[] };
             compress(bytes, prefix, self.level).map_err(get_error_name).invalid_at(path)
         };
-        // The cache is filled from a thread pool, under locks that stolen work would wait for.
+        // A pool thread compresses alone: it holds a cache lock that stolen work could wait for.
         let packed: Vec<_> = match rayon::current_thread_index() {
             Some(_) => unpacked.iter().enumerate().map(compress).collect::<Result<_>>()?,
             None => unpacked.par_iter().enumerate().map(compress).collect::<Result<_>>()?,
