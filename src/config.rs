@@ -50,13 +50,13 @@ pub struct Options {
     pub root: PathBuf,
     /// Where [`MANIFEST`] is looked for.
     pub home: PathBuf,
-    /// Another manifest.
+    /// A manifest to read in place of [`MANIFEST`].
     pub config: Option<PathBuf>,
     /// Recordings in place of the manifest's.
     pub fixtures: Vec<PathBuf>,
     /// Recordings beside the manifest's.
     pub more_fixtures: Vec<PathBuf>,
-    /// An address, a code hash or a file of code.
+    /// What the port replaces: an address, a code hash or a file of code.
     pub replaces: Option<String>,
     /// The port's code.
     pub runtime: Option<PathBuf>,
@@ -68,9 +68,9 @@ pub struct Options {
     pub effort: Effort,
     /// How many mutants to try.
     pub mutants: Option<u64>,
-    /// What they change.
+    /// What the mutants change.
     pub mutant_kind: Option<MutantKind>,
-    /// A node.
+    /// The URL of a node.
     pub rpc_url: Option<String>,
     /// Other manifests, whose ports are checked too.
     pub imports: Vec<PathBuf>,
@@ -130,7 +130,7 @@ impl Options {
         Ok(self)
     }
 
-    /// A manifest that was not asked for by name need not exist.
+    /// Reads the manifest. It need not exist, unless an option names it.
     fn manifest(&self) -> Result<(Manifest, PathBuf)> {
         let path =
             self.config.as_ref().map_or(self.home.join(MANIFEST), |path| self.root.join(path));
@@ -149,7 +149,7 @@ impl Config {
         Ok(Self { ports, ..Self::new(options, manifest, &path) })
     }
 
-    /// The same for commands that need no port, and so work while one is unfinished.
+    /// Like [`Self::load`], for commands that need no port and so work while one is unfinished.
     pub fn load_without_ports(options: &Options) -> Result<Self> {
         let (manifest, path) = options.manifest()?;
         Ok(Self::new(options, manifest, &path))
@@ -260,7 +260,7 @@ fn ports(
         }
         tables = vec![("port".into(), PortTable::default(), base)];
     }
-    // Failures are kept beside the user's manifest, unless they are those of some other code.
+    // Failures are kept beside the manifest, unless `--runtime` gives the port's code.
     let failures = runtime.is_none().then(|| base.join("shadowtest-failures"));
     let spec = |(name, table, base): (String, PortTable, _)| {
         let mut spec = table.spec(&name, base, target, runtime.as_deref())?;
@@ -273,7 +273,7 @@ fn ports(
 }
 
 fn read(path: &Path) -> Result<Manifest> {
-    // An error quotes its line, where a URL may hold a key.
+    // A TOML error quotes the faulty line, so URLs are cut from it: they may hold a key.
     let without_urls = |error: toml::de::Error| {
         let text = error.to_string();
         let shown = |line: &str| {

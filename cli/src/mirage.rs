@@ -141,7 +141,7 @@ impl MirageArgs {
     }
 }
 
-/// All that has been acknowledged is on disk, so any signal may end it.
+/// Serves the forks. All that they have acknowledged is on disk, so any signal may end the process.
 fn serve(launches: Vec<Launch>) -> shadowtest::Result<ExitCode> {
     let folder = Folder::claim(launches[0].folder())?;
     let start =

@@ -87,7 +87,7 @@ impl Selection {
         options.or_from_env()
     }
 
-    /// A `command` with these options and `more`.
+    /// The command line that runs `command` again, with these options and the flags in `more`.
     pub(crate) fn rerun(&self, command: &str, more: Vec<(&'static str, String)>) -> Rerun {
         let path = |flag, path: &PathBuf| (flag, path.display().to_string());
         let flags = (self.config.iter().map(|config| path("--config", config)))

@@ -39,7 +39,7 @@ pub struct Harness {
 }
 
 impl Harness {
-    /// For the crate that cargo is testing: its manifest, and the `SHADOWTEST_` variables.
+    /// A harness for the crate under test, set up by its manifest and the `SHADOWTEST_` variables.
     #[expect(clippy::new_without_default, reason = "it reads the environment")]
     pub fn new() -> Self {
         shadowtest::size_hash_cache();
@@ -50,7 +50,7 @@ impl Harness {
         Self { options: options.or_from_env(), extensions: Vec::new(), rerun: Rerun::cargo() }
     }
 
-    /// For these options, with failures that end in this command.
+    /// A harness with these options. The report of a failed trial ends with the `rerun` command.
     pub fn with(options: Options, rerun: Rerun) -> Self {
         Self { options: Ok(options), extensions: Vec::new(), rerun }
     }
@@ -97,7 +97,7 @@ impl Harness {
         };
         let mut arguments = arguments.clone();
         arguments.filter = arguments.filter.map(plan::normalise);
-        // libtest takes no threads for one, and libtest-mimic would run nothing.
+        // With zero threads libtest-mimic would run nothing, so zero is taken as one.
         arguments.test_threads = arguments.test_threads.map(|threads| threads.max(1));
         if let Some(threads) = arguments.test_threads {
             let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();

@@ -15,7 +15,7 @@ use crate::plan::Work;
 
 pub(crate) struct PortTrials {
     suite: Suite,
-    /// Whether it is one of several workers, whose results a certificate will add up.
+    /// Whether this process is one of several workers, whose results a certificate will add up.
     is_worker: bool,
     lcov: Option<PathBuf>,
     started: AtomicBool,
@@ -46,8 +46,8 @@ impl PortTrials {
         &self.suite.spec.name
     }
 
-    /// All its trials but the summary. Mutants have to be made to be listed, so they are left out
-    /// where one other trial is asked for by name.
+    /// All the port's trials but the summary. Mutants must be generated to be listed, so they are
+    /// left out when `exact` names a trial of another kind.
     pub(crate) fn trials(self: &Arc<Self>, exact: Option<&str>) -> Vec<(String, Work)> {
         let trial = |check: Check| {
             let port = self.clone();
@@ -76,8 +76,8 @@ impl PortTrials {
     pub(crate) fn summarise(&self, arguments: &Arguments) -> Result<(), Failure> {
         let suite = &self.suite;
         let port = suite.port().map_err(|error| suite.once_in_full(&error))?;
-        // A worker with a share of the trials leaves the verdict to the certificate, and only sees
-        // that the port runs at all.
+        // A worker that runs only a share of the trials leaves the verdict to the certificate, and
+        // only checks that the port runs at all.
         let has_run = |check| suite.run(check).is_ok() && suite.shadows.summary().ran > 0;
         let has_share = self.is_worker && (arguments.exact || !arguments.skip.is_empty());
         if has_share && suite.shadows.checks().any(has_run) {
@@ -91,7 +91,7 @@ impl PortTrials {
         let skip = (!arguments.skip.is_empty()).then_some(&is_skipped as _);
         let conclusion = Conclusion::new(suite, skip, &())?;
         let conclusion = self.conclusion.get_or_init(|| conclusion);
-        // Alone in its process, as under nextest, it is the only place for the mutants' score.
+        // When the summary runs alone, as under nextest, it must try the mutants to score them.
         if arguments.exact && arguments.filter.is_some() {
             suite.failing(suite.mutant_checks().into_iter().flatten(), || {});
         }

@@ -8,7 +8,8 @@ use std::fmt;
 pub struct Rerun(String);
 
 impl Rerun {
-    /// The words of a command that takes libtest's arguments.
+    /// The command with these `words`, which takes libtest's arguments. The `SHADOWTEST_` variables
+    /// that choose what is checked go in front of it.
     pub fn new(words: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let mut variables: Vec<_> = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))

@@ -119,7 +119,7 @@ impl Init {
         {
             port["build"] = build([("tool", "forge"), ("contract", &contract)]);
         }
-        // Half a port would stop every run, so it waits as a comment.
+        // A port that lacks its target or its code would fail every run, so it is commented out.
         let prefix = if port.len() == 2 { "" } else { "# " };
         let table = format!("[port.{name}]\n{port}");
         let lines: Vec<_> = table.lines().map(|line| format!("{prefix}{line}")).collect();
@@ -201,7 +201,7 @@ fn optimise(cargo: &mut DocumentMut) -> bool {
     absent
 }
 
-/// The table at `path`, made with no headings but the last.
+/// The table at `path`, created if need be, with no headings for the tables above it.
 fn descend<'a>(cargo: &'a mut DocumentMut, path: &[&str]) -> &'a mut Item {
     path.iter().fold(cargo.as_item_mut(), |item, key| {
         let mut table = Table::new();

@@ -25,9 +25,10 @@ pub(super) struct Actor {
     code: &'static [u8],
 }
 
-/// Those with keys come first.
+/// Every actor. The three people, who have keys, come first.
 pub(super) static ACTORS: LazyLock<[Actor; 9]> = LazyLock::new(|| {
-    // A mask that loses its lowest bit shows only on an odd address, and one that sets it on an even.
+    // The people have both odd and even addresses: a mask that drops the lowest bit shows only on
+    // an odd address, and one that sets that bit only on an even one.
     let person = |name, odd: bool| {
         let mut keys = std::iter::successors(Some(keccak256(name)), |key| Some(keccak256(key)));
         let actor = |key| {
@@ -51,7 +52,7 @@ pub(super) static ACTORS: LazyLock<[Actor; 9]> = LazyLock::new(|| {
         contract("rejecter", &[PUSH1, 0xbd, PUSH1, 0, MSTORE, PUSH1, 33, PUSH1, 0, REVERT]),
         contract("burner", &[INVALID]),
         contract("gas-shower", &[GAS, PUSH1, 0, MSTORE, PUSH1, 32, PUSH1, 0, LOG0]),
-        // Its code is made for each step.
+        // This code is a placeholder: each step gives the reenterer its own `reentering_code`.
         contract("reenterer", &[STOP, STOP]),
     ]
 });
@@ -68,7 +69,7 @@ pub(super) fn reenterer() -> Address {
     ACTORS[8].address
 }
 
-/// Where an account lives that has a name and no address. It is odd, like most actors.
+/// The address of an account that has only a name. It is odd, like those of most actors.
 pub(super) fn address_of(name: &str) -> Address {
     Address::from_word(keccak256(name)) | Address::with_last_byte(1)
 }
@@ -81,7 +82,7 @@ pub(super) fn install(world: &mut World) {
     world.slots.insert((reenterer(), U256::ZERO), U256::ZERO);
 }
 
-/// Calls `contract` with `input` unless it is in that call already, and logs whether that worked.
+/// Code that calls `contract` with `input`, unless already in that call, and logs the status.
 pub(super) fn reentering_code(contract: Address, input: &[u8], spec: SpecId) -> Bytecode {
     let (load, store) = if spec >= SpecId::CANCUN { (TLOAD, TSTORE) } else { (SLOAD, SSTORE) };
     let code = |end: u8| {

@@ -46,7 +46,7 @@ struct CallSnapshots<'a> {
 }
 
 impl BlockFuzzer {
-    /// With this many mutations of each transaction.
+    /// A fuzzer that makes this many `mutations` of each transaction.
     pub(crate) fn new(port: Arc<Port>, backfill: Arc<Backfill>, mutations: u64) -> Self {
         Self { port, backfill, mutations, targets: Mutex::default() }
     }
@@ -68,7 +68,7 @@ impl BlockFuzzer {
         })
     }
 
-    /// The same for a variant of the port, with no state but what is recorded or saved.
+    /// Like [`Self::transaction`] for a mutant of the port, with only recorded or saved state.
     pub(crate) fn offline(&self, port: &Port, stored: &Stored, position: usize) -> Result<Fuzzed> {
         let mut case = stored.case(position)?;
         self.backfill.recall(&mut case)?;
@@ -88,7 +88,8 @@ impl BlockFuzzer {
         };
         let targets = self.targets(deployed);
 
-        // A quarter go to the transaction's own calldata, and few of the rest to calls that only read.
+        // A quarter of the mutations go to the transaction's own calldata. The rest go to the calls
+        // that the contract received, and mostly to those that write storage.
         let mut rng = Rng::new(U256::from_be_bytes(case.recorded.hash.0).wrapping_to());
         let acts = |at: usize| {
             trace.frames[at..trace.frames[at].after].iter().any(|frame| !frame.stores.is_empty())
@@ -145,7 +146,7 @@ impl BlockFuzzer {
                 let step = generator.mutant_of(&real);
                 let compared = executor.compare(&mut worlds, &step, &mut feedback)?;
                 totals.add(&compared);
-                // What the faithful run found absent is empty.
+                // State that the unmutated transaction found absent is really empty, so no guess.
                 let is_guess = |unknown: &Unknown| !trace.run.unknown.contains(unknown);
                 let guessed = compared.unknown().filter(|it| compared.reached && is_guess(it));
                 totals.guessed += u64::from(guessed.clone().next().is_some());

@@ -30,7 +30,7 @@ impl Deployed {
             (Some(recorded), ..) => Some((recorded.code.clone(), "the recordings have")),
             (_, Target::Address(address), Some(node)) => match node.code(address) {
                 Ok(code) if !code.is_empty() => Some((bytecode(code), "the node has")),
-                // The node may be another chain's, which does not matter to code from a file.
+                // A node's error is ignored if a file gives the code: it may be another chain's.
                 Err(error) if spec.deployed.is_none() => return Err(error),
                 _ => None,
             },

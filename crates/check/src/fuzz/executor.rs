@@ -27,7 +27,7 @@ use crate::port::{Port, Unplaced, free_call};
 use crate::shadow::CoverageListener;
 use crate::trace::{AMPLE_GAS, End, Gas, Placement, RunSetup, Trace};
 
-/// A initial state with a port in place.
+/// Runs calls on both codes, from one initial state in which the port has been put in place.
 pub(super) struct DifferentialExecutor<'a> {
     pub(super) initial: &'a InitialState,
     pub(super) targets: &'a FuzzTargets,
@@ -40,22 +40,22 @@ pub(super) struct DifferentialExecutor<'a> {
 /// A call that has been run by both codes.
 pub(super) struct ComparedCall {
     pub(super) deployed: Run,
-    /// The port's outcome, where it is not the deployed code's and is right all the same.
+    /// The port's own outcome, if the judge had to look at the call and found it identical.
     port: Option<Outcome>,
     pub(super) failure: Option<Cause>,
     pub(super) pass: Pass,
     pub(super) accepted: BTreeSet<usize>,
-    /// Whether it differs, and the manifest accepts all such calls.
+    /// Whether the codes differ on this call, and the manifest accepts that for all such calls.
     pub(super) excused: bool,
-    /// How many calls it led to, itself included.
+    /// How many call frames the deployed code's run had, the outermost included.
     pub(super) frames: usize,
     pub(super) form: Form,
-    /// The position of its function in the catalog.
+    /// The position of the called function in [`FuzzTargets::functions`].
     pub(super) function: Option<usize>,
     pub(super) reached: bool,
     /// Whether the port ran.
     pub(super) ran: bool,
-    /// The entry points of each code that it has exercised.
+    /// The entry points of each code that this call has exercised.
     pub(super) succeeded: Sides<SmallVec<[EntryPoint; 2]>>,
     /// What the port's run took for empty without knowing.
     port_unknown: Vec<Unknown>,
@@ -164,7 +164,7 @@ impl<'a> DifferentialExecutor<'a> {
         Ok(compared)
     }
 
-    /// Each code's run of `step`, with what ran of the code.
+    /// Runs `step` on each code with full tracing, and returns the coverage and the traces.
     pub(super) fn trace(
         &mut self,
         worlds: &mut Worlds<'_>,
@@ -183,7 +183,7 @@ impl<'a> DifferentialExecutor<'a> {
         Ok((Sides::new(deployed.0, port.0), Sides::new(deployed.1, port.1)))
     }
 
-    /// What either code reads in `step`, of the state that is known.
+    /// The known state that either code reads in `step`.
     pub(super) fn reads(&mut self, worlds: &mut Worlds<'_>, step: &Step) -> World {
         self.prepare(worlds, step);
         let (tx, mut feedback) = (self.transaction(worlds.deployed(), step), Feedback::deaf());
@@ -218,8 +218,8 @@ impl<'a> DifferentialExecutor<'a> {
         call
     }
 
-    /// The judge's verdict on `step`, which [`Self::compare`] has prepared `worlds` for. `false` if
-    /// it rests on other gas than the call had.
+    /// The judge's verdict on `step`, which [`Self::compare`] has prepared `worlds` for. The flag
+    /// is `false` if the call ran out of gas, so that it may have been judged again with more.
     pub(super) fn judge(&self, worlds: &Worlds<'_>, step: &Step) -> Result<(Judged, bool)> {
         let judge = |tx: &Message, gas| self.judge_with(worlds, tx, step, gas);
         let starves = |judged: &Judged| matches!(judged.verdict, Err(Fault::OutOfGas(_)));
@@ -233,8 +233,8 @@ impl<'a> DifferentialExecutor<'a> {
             tx.tx.gas_limit = most;
             judged = judge(&tx, Gas::Natural)?;
         }
-        // Short of a transaction's limit, a generated call's gas is arbitrary, so that it happens
-        // to run out says nothing.
+        // A generated call's gas is arbitrary, so running out of it proves nothing unless the port
+        // has used up a whole transaction's gas.
         if starves(&judged) && !exhausts_transaction(&judged.runs) {
             judged = judge(&tx, Gas::Ample)?;
         }
@@ -254,7 +254,7 @@ impl<'a> DifferentialExecutor<'a> {
         judge.judge(setup.run()?, None)
     }
 
-    /// The failure of a call that succeeds on this much gas with the deployed code alone.
+    /// A failure if, given only `gas`, the deployed code succeeds and the port runs out of gas.
     fn starves_with(&self, gas: u64, worlds: &Worlds<'_>, step: &Step) -> Result<Option<Cause>> {
         let mut tx = self.transaction(worlds.deployed(), step);
         tx.tx.gas_limit = gas;
@@ -264,7 +264,8 @@ impl<'a> DifferentialExecutor<'a> {
         Ok(starves.then(|| Cause::Differs(judged.into())))
     }
 
-    /// Of a call that the manifest excuses, only its new functions count as exercised.
+    /// Narrows down what `compared` has exercised. If the manifest excuses the call, only the
+    /// port's new functions count.
     fn keep_exercised(&self, compared: &mut ComparedCall) {
         let Sides { expected, actual } = &mut compared.succeeded;
         if compared.excused {
@@ -272,7 +273,7 @@ impl<'a> DifferentialExecutor<'a> {
             expected.clear();
             actual.retain(|entry| matches!(*entry, EntryPoint::Function(it) if is_new(it)));
         }
-        // Calls of no function have endless selectors, which are not worth keeping apart.
+        // Unknown selectors are endless, so they are not kept apart as entry points.
         for entry in expected.iter_mut().chain(actual).filter(|_| self.targets.own > 0) {
             *entry = entry.among(|selector| self.targets.has(self.initial.contract, selector));
         }
@@ -320,7 +321,7 @@ impl<'a> DifferentialExecutor<'a> {
         }
     }
 
-    /// Sets the clock and transient storage, and gives the re-entering actor its orders.
+    /// Sets the clock and transient storage for `step`, and installs the reenterer's code for it.
     fn prepare(&mut self, worlds: &mut Worlds<'_>, step: &Step) {
         self.env.block_env.timestamp = U256::from(self.timestamp(step.time));
         self.env.block_env.number = self.block_number(step.time);
@@ -359,8 +360,8 @@ fn customary_gas(step: &Step) -> Option<u64> {
     }
 }
 
-/// Whether the port has used up the gas of the whole transaction. It is not to blame where a
-/// callee burns most of that with the deployed code too, and leaves an arbitrary rest.
+/// Whether the port has used up the gas of the whole transaction. The port is not to blame if a
+/// callee burns most of the gas under the deployed code too, since what remains is arbitrary.
 fn exhausts_transaction(runs: &Sides<Trace>) -> bool {
     let Some(port) = runs.actual.frames.first() else { return false };
     let mut callees = runs.expected.frames.iter().skip(1);
@@ -370,7 +371,7 @@ fn exhausts_transaction(runs: &Sides<Trace>) -> bool {
 }
 
 impl ComparedCall {
-    /// Whether it has changed anything in `worlds`.
+    /// Whether applying this call would change anything in `worlds`.
     pub(super) fn moves(&self, worlds: &Worlds<'_>) -> bool {
         let mut outcomes = self.port.iter().chain([&self.deployed.outcome]);
         outcomes.any(|outcome| !outcome.writes.is_empty()) || worlds.open != self.open
@@ -398,7 +399,7 @@ impl ComparedCall {
         deployed.symmetric_difference(&port).map(|unknown| **unknown).collect()
     }
 
-    /// A rough measure of the time that it took, in gas. What a halt burns takes none.
+    /// A rough measure, in gas, of the time that the call took. Gas burnt by a halt takes no time.
     pub(super) fn work(&self) -> u64 {
         let Some(Cause::Differs(judged)) = &self.failure else {
             return 20_000 * self.frames as u64;

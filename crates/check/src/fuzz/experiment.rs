@@ -1,8 +1,8 @@
-//! Whether two codes agree only because state that nobody knows was taken for zero. That is settled
-//! by experiment: it is given other values, the same for both codes.
+//! Experiments that show whether two codes agree only because unknown state was taken for zero.
+//! Each gives that state other values, the same for both codes, and makes the call again.
 //!
-//! What one code alone reads is in doubt, as when a variable has moved. So is what both read, since
-//! sequences show only the values that they write themselves.
+//! State that only one code reads is in doubt, as when a variable has moved. So is state that both
+//! read, since a sequence shows only the values that it writes itself.
 
 use std::collections::BTreeSet;
 
@@ -24,11 +24,11 @@ use crate::verdict::Verdict;
 /// Bounds the time spent on one search's experiments.
 const MAX_GAS: u64 = 2_000_000_000;
 
-/// How many of a call's slots are tried, and how many calls for each function and variable.
+/// How many slots of a call are tried, and (below) how many calls per function and variable.
 const MAX_SLOTS: usize = 8;
 const MAX_CALLS: u8 = 8;
 
-/// How many slots one experiment gives a value because its first value has led a code to read them.
+/// How many more slots an experiment fills in, when its first value leads a code to read them.
 const MAX_REVEALED: usize = 32;
 
 /// Values of growing width, in which no two bytes are alike so that a shifted field shows. All but
@@ -70,7 +70,7 @@ enum Ground {
     OneSided,
     /// Both codes read it, and it is another contract's or no call writes it.
     Unwritten,
-    /// Both codes read it, and calls write others of its kind. The contract may keep those within
+    /// Both codes read it, and calls write the same variable. The contract may keep the variable in
     /// bounds that a right port relies on, so a difference counts only if both codes succeed.
     Written,
 }
@@ -85,8 +85,8 @@ impl Experiments {
         self.written.extend(writes.map(|(key, _)| variable(Unknown::of(*key), runs)));
     }
 
-    /// Tries the state that one code alone reads in `call`, and if it `tries_shared`, what both
-    /// read. All writes must have been noted by then.
+    /// Tries other values in the state that only one code reads in `call`, and with `tries_shared`
+    /// also in what both read. [`Self::note_writes`] must have seen the whole corpus by then.
     pub(super) fn probe(
         &mut self,
         executor: &mut DifferentialExecutor<'_>,
@@ -94,7 +94,8 @@ impl Experiments {
         tries_shared: bool,
     ) -> Result<Option<Box<Counterexample>>> {
         let plain = self.run(executor, call, &[])?;
-        // The manifest may excuse a call that is refused or malformed, whatever the migration did.
+        // The migration is tried once per world, with a call that succeeds: the manifest may excuse
+        // a refused or malformed call, whatever the migration did.
         if !plain.succeeded.expected.is_empty()
             && self.migrated.insert(executor.initial.name.clone())
             && let Some(doubt) = probe_migration(executor, call)?
@@ -113,7 +114,7 @@ impl Experiments {
         let succeeded = plain.deployed.outcome.success == Some(true);
         let is_written = |it: &Unknown| self.written.contains(&variable(*it, &runs));
         let is_own = |it: &Unknown| it.slot().is_some_and(|(owner, _)| owner == contract);
-        // The manifest cannot call a variable unused that the deployed code writes.
+        // A `new = true` entry does not settle a variable that the deployed code writes.
         let is_open = |it: &Unknown| {
             !is_settled(*it, executor, &runs)
                 && (is_written(it) || !is_new(*it, executor, preimage(&runs)))
@@ -130,7 +131,7 @@ impl Experiments {
         let funded = shared.iter().map(|slot| (*slot, AMPLE)).collect_vec();
         for (ground, slots) in groups {
             let is_fresh = |slot: &Unknown| {
-                // The variables of other contracts cannot be told apart, since their hashes are not kept.
+                // Another contract counts as one variable, since its hash preimages are not kept.
                 let other = slot.slot().filter(|_| !is_own(slot)).map(|it| Unknown::Account(it.0));
                 let key =
                     (plain.function, other.unwrap_or_else(|| variable(*slot, &runs)), succeeded);
@@ -152,7 +153,7 @@ impl Experiments {
         Ok(None)
     }
 
-    /// Gives all of `slots` one value after another.
+    /// Gives all of `slots` one value after another, with the values in `around` held fixed.
     fn vary(
         &mut self,
         executor: &mut DifferentialExecutor<'_>,
@@ -180,7 +181,8 @@ impl Experiments {
         for value in values {
             let mut assumed = with(value);
             let mut compared = self.run(executor, call, &assumed)?;
-            // Where a wider value means nothing new to the deployed code, its type has no such bits.
+            // If the deployed code behaves as it did for an earlier value, the variable's type is
+            // taken to lack the extra bits, and so this value cannot occur.
             let mut behaviour =
                 (compared.deployed.outcome.clone(), compared.deployed.output.clone());
             behaviour.0.gas_used = 0;
@@ -196,7 +198,7 @@ impl Experiments {
             if compared.failure.is_none() && !revealed.is_empty() && value <= VALUES[1] {
                 let (_, runs) = executor.trace(&mut call.assuming(&assumed), call.step)?;
                 let is_used = |it: &&Unknown| !is_new(**it, executor, preimage(&runs));
-                // The factor is large enough for a product of two to survive a division.
+                // The revealed slots get a value large enough for a product to survive a division.
                 let factor = value * U256::from(1_000_000);
                 assumed.extend(revealed.iter().filter(is_used).map(|slot| (*slot, factor)));
                 compared = self.run(executor, call, &assumed)?;
@@ -256,8 +258,8 @@ impl Agreed<'_> {
     }
 }
 
-/// Tries the slots that the migration read: on the chain it may clear one that it leaves as it is
-/// here. That would show in any `call` of the port.
+/// Tries other values in the unknown slots that the migration read. On the chain, the migration may
+/// clear a slot that it leaves alone here, which would show in any `call` of the port.
 fn probe_migration(
     executor: &DifferentialExecutor<'_>,
     call: &Agreed<'_>,
@@ -275,8 +277,8 @@ fn probe_migration(
     experiments.find_map(Result::transpose).transpose()
 }
 
-/// The failure of `call`, if the world has the `assumed` values from its start. They then also
-/// reach the migration and the earlier calls, as real values would.
+/// The failure of `call`, if it still fails when the world has the `assumed` values from its start.
+/// The migration and the earlier calls then see those values too, as they would see real ones.
 fn confirm(
     executor: &DifferentialExecutor<'_>,
     call: &Agreed<'_>,
@@ -327,8 +329,8 @@ pub(super) fn rests_on_a_guess(
     Ok(false)
 }
 
-/// Whether a failure comes from what a value means, and not from its being no value of its type:
-/// an endless length, or what Solidity refuses as an enum, a string or an array.
+/// Whether a failure comes from what a made-up value means, and not from the value being invalid
+/// for its type: an endless length, or what Solidity refuses as an enum, a string or an array.
 fn is_telling(cause: &Cause, ground: Ground) -> bool {
     let Cause::Differs(judged) = cause else { return false };
     let ends = [&judged.runs.expected, &judged.runs.actual].map(|trace| trace.frames.first());
@@ -342,7 +344,7 @@ fn is_telling(cause: &Cause, ground: Ground) -> bool {
         && !ends().any(|frame| frame.end == End::OutOfGas || is_invalid(&frame.output))
 }
 
-/// Whether a node vouches that a slot, and all like it, are zero.
+/// Whether a slot is known to be zero, and is a plain variable of the contract or in a spare world.
 fn is_settled(unknown: Unknown, executor: &DifferentialExecutor<'_>, runs: &Sides<Trace>) -> bool {
     let is_own = unknown.slot().is_some_and(|(owner, _)| owner == executor.initial.contract);
     executor.initial.is_zero(&unknown)
@@ -360,13 +362,13 @@ fn is_new(
     executor.placement.holds(address) && new.any(|accept| accept.covers_slot(slot, &preimage))
 }
 
-/// What stands for all state of its kind: for the entry of a mapping, the outermost mapping's slot.
+/// The variable that `unknown` belongs to. For a mapping's entry, the outermost mapping's slot.
 fn variable(unknown: Unknown, runs: &Sides<Trace>) -> Unknown {
     match unknown {
         Unknown::Slot(address, slot) => {
             let outermost = |layout| mappings_of(slot, Some(layout), preimage(runs)).last();
             let bases = [Layout::Solidity, Layout::Vyper].into_iter().filter_map(outermost);
-            // A key is hardly ever as small as the position of a variable.
+            // The layout that yields a small base is the right one: keys are hardly ever so small.
             Unknown::Slot(address, bases.min_by_key(|base| base.bit_len() > 16).unwrap_or(slot))
         }
         Unknown::Account(_) => Unknown::Account(Address::ZERO),

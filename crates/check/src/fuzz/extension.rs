@@ -37,11 +37,11 @@ pub struct Scene<'a> {
 pub struct Transition<'a> {
     /// The call.
     pub step: &'a Step,
-    /// The world before it.
+    /// The world before the call.
     pub before: Scene<'a>,
-    /// What it did.
+    /// The effects of the call.
     pub outcome: &'a Outcome,
-    /// What it returned or reverted with.
+    /// What the call returned or reverted with.
     pub output: &'a Bytes,
 }
 
@@ -57,8 +57,8 @@ impl Extension {
         self
     }
 
-    /// Adds a source of calls, to be made one after the other. It is drawn from now and then, among
-    /// the fuzzer's own calls. The fuzzer sets their time.
+    /// Adds a strategy for calls that are made one after the other. The fuzzer draws from it now
+    /// and then, among its own calls, and sets the time of each call.
     #[cfg(feature = "strategies")]
     #[must_use]
     pub fn strategy<S>(mut self, calls: impl Fn(&Scene<'_>) -> S + Send + Sync + 'static) -> Self
@@ -86,7 +86,7 @@ impl Extension {
 }
 
 impl Scene<'_> {
-    /// An actor, or an account of the manifest that has no `address` of its own.
+    /// The address of an actor, or of a manifest's account that has no `address` of its own.
     pub fn account(&self, name: &str) -> Address {
         ACTORS
             .iter()

@@ -18,40 +18,40 @@ use crate::entry_point::EntryPoint;
 use crate::judge::Judged;
 use crate::verdict::Verdict;
 
-/// Calls of which the last one fails.
+/// A sequence of calls whose last one fails.
 #[derive(Debug)]
 pub struct Counterexample {
-    /// `Incomplete` if they fail only with values that were tried for state that nobody knows.
+    /// `Incomplete` if the failure rests on values that were made up or guessed for unknown state.
     pub verdict: Verdict,
-    /// The name of the world that they start in.
+    /// The name of the world that the calls start in.
     pub world: String,
-    /// Where its state comes from.
+    /// Where that world's state comes from.
     pub basis: Basis,
-    /// The names of its accounts.
+    /// The names of that world's accounts.
     pub names: BTreeMap<Address, String>,
-    /// What is known of their functions.
+    /// What is known of the functions of those accounts.
     pub abi: Abi,
     /// The calls.
     pub steps: Vec<Step>,
-    /// How the last is formed.
+    /// Whether the last call is well formed, or else how it is malformed.
     pub form: Form,
-    /// The state that the last runs on.
+    /// The state that the last call runs on.
     pub before: World,
-    /// Whether it finds what the call before it left in transient storage.
+    /// Whether the last call finds what the call before it left in transient storage.
     pub joined: bool,
-    /// What is wrong with it.
+    /// What is wrong with the last call.
     pub cause: Cause,
-    /// State that they read as empty because nobody knows it.
+    /// State that the calls read as empty because nobody knows it.
     pub guessed: Vec<Unknown>,
-    /// State that they read, with the value that was made up for it: of an account, its balance.
+    /// State that the calls read, with the value made up for it. An account's value is its balance.
     pub invented: BTreeMap<Unknown, U256>,
     /// The entry points for whose sake a spare world was tried.
     pub sought: Vec<EntryPoint>,
-    /// Why a node did not supply that state, if one was named.
+    /// Why the node, if one was named, stopped supplying unknown state.
     pub unfetched: Option<Error>,
-    /// Where it was saved, and where its Foundry test is.
+    /// The file that the failure was saved in, and its Foundry test.
     pub files: Vec<PathBuf>,
-    /// Why one of those could not be written.
+    /// Why one of those files could not be written.
     pub unsaved: Option<Error>,
     pub(super) start: Start,
     pub(super) foundry: Option<String>,
@@ -67,7 +67,7 @@ pub enum Cause {
 }
 
 impl Counterexample {
-    /// `None` if no step fails.
+    /// Runs `steps` from the start, and describes the first that fails. `None` if no step fails.
     pub(super) fn of(
         executor: &mut DifferentialExecutor<'_>,
         mut steps: Vec<Step>,
@@ -83,7 +83,7 @@ impl Counterexample {
             Cause::Invariant(_) => None,
         };
         let (initial, (read, unknown)) = (executor.initial, reads(executor, &steps)?);
-        // A precompile, or the block's coinbase, needs no account.
+        // A precompile, or the coinbase at address zero, needs no account, so it is no guess.
         let is_needless = |it: &Unknown| matches!(it, Unknown::Account(at) if at[..18] == [0; 18]);
         let is_guess = |unknown: &Unknown| !initial.is_zero(unknown) && !is_needless(unknown);
         let migrated = executor.placement.writes.iter().map(|(key, _)| Unknown::of(*key));
@@ -112,7 +112,7 @@ impl Counterexample {
         })))
     }
 
-    /// The state that it rests on and that a node could supply.
+    /// The unknown state that this failure rests on, which a node could supply.
     pub(super) fn lacks(&self) -> impl Iterator<Item = Unknown> {
         self.invented.keys().chain(&self.guessed).copied()
     }

@@ -17,10 +17,10 @@ use crate::trace::{End, Placement, Replaced};
 const SITES: usize = 1 << 18;
 const OFFSETS: usize = 1 << 15;
 
-/// An instruction that runs more often in one call counts as the same site from then on.
+/// How many runs of one instruction in a call get a site of their own. Later runs share the last.
 const OCCURRENCES: u32 = 4;
 
-// How the two words of a comparison have stood.
+// The flags of a site: how the two words of a comparison have related, or that it was reached.
 const EQUAL: u8 = 1;
 const LESS: u8 = 2;
 const GREATER: u8 = 4;
@@ -32,7 +32,7 @@ const ARRIVED: u8 = 32;
 /// code, which function, and how many times it has run in this call.
 pub(super) struct Feedback {
     sites: Vec<u8>,
-    /// For each offset, the run in which it last ran and how often.
+    /// For each code offset, the run that last visited it, and how often that run did.
     visits: Vec<u32>,
     run: u32,
     /// Whether anything was new since this was last cleared.
@@ -60,16 +60,16 @@ pub(super) struct FeedbackObserver<'a> {
     pub(super) seen: Seen,
 }
 
-/// What a probe has seen of a run, beyond its outcome.
+/// What a [`FeedbackObserver`] has seen of a run, beyond its outcome.
 #[derive(Default)]
 pub(super) struct Seen {
-    /// Of the calls that the replaced code made, and of how each call into it ended.
+    /// A hash of the calls that the replaced code made, and of how each call into it ended.
     pub(super) digest: u64,
     /// Whether the replaced code ran, or was looked at.
     pub(super) reached: bool,
-    /// Whether it ran. With a port in place, whether the port did.
+    /// Whether the replaced code ran or, with a port in place, whether the port did.
     pub(super) ran: bool,
-    /// The calls into it that succeeded, and that no failure around them undid.
+    /// The calls into the replaced code that succeeded, and that no failure around them undid.
     pub(super) succeeded: SmallVec<[EntryPoint; 2]>,
     pub(super) frames: usize,
     /// The input of the last `ecrecover`.
@@ -95,7 +95,7 @@ impl Feedback {
         Self::with_sites(SITES)
     }
 
-    /// For runs that nothing is to be learnt from.
+    /// Feedback that records nothing, for runs that are not to guide the search.
     pub(super) fn deaf() -> Self {
         Self::with_sites(0)
     }
@@ -113,7 +113,7 @@ impl Feedback {
 }
 
 impl<'a> FeedbackObserver<'a> {
-    /// `function` tells the calls of one function from those of others.
+    /// `function` is a number for the called function, so that each function has its own sites.
     pub(super) fn new(
         feedback: &'a mut Feedback,
         replaced: Replaced,

@@ -36,10 +36,10 @@ impl Fetcher {
         self.file.read()
     }
 
-    /// As much of `lacks` as has been saved or can be fetched. A node that fails is as none: what
-    /// it would have supplied stays unknown, and is treated so.
+    /// As much of `lacks` as has been saved or can be fetched. A node that fails is treated as no
+    /// node, and what it would have supplied stays unknown.
     pub(super) fn supply(&mut self, lacks: &[Unknown]) -> Result<World> {
-        // Another process may be about to fetch the same.
+        // Another process may be about to fetch the same state.
         let name = format!("locks/{:x}", keccak256(format!("{:?}", self.file)));
         let _lock = files::lock(&files::cache_path(name)?)?;
         let mut saved = self.saved()?;

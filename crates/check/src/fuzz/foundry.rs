@@ -12,7 +12,7 @@ use super::executor::DifferentialExecutor;
 use super::{Step, actors};
 use crate::judge::{Fault, Findings, Judged};
 
-/// `before` is the state that the last of `steps` runs on.
+/// The source of the Foundry test. `before` is the state that the last of `steps` runs on.
 pub(super) fn test(
     executor: &DifferentialExecutor<'_>,
     steps: &[Step],
@@ -187,7 +187,7 @@ fn stipend(call: &Call) -> u64 {
     if call.value.is_zero() { 0 } else { 2300 }
 }
 
-/// As the template's `logsHash` works it out.
+/// The hash of `logs`, worked out as `logsHash` in the Solidity template does.
 fn logs_hash(logs: &[Log]) -> B256 {
     logs.iter().fold(B256::ZERO, |hash, log| {
         let topics = log

@@ -21,12 +21,12 @@ use crate::entry_point::{EntryPoint, Functions};
 use crate::port::{Port, Unplaced};
 use crate::verdict::Verdict;
 
-/// With a node, short searches of these many calls find out what is worth fetching. Each round
-/// reveals the reads that depend on the last one's.
+/// The calls in each of the short searches that find out what is worth fetching from a node. Each
+/// round reveals the reads that depend on what the round before it fetched.
 const WARM_UP: [u64; 6] = [1_000, 1_000, 2_000, 4_000, 8_000, 16_000];
 const READS_PER_ROUND: usize = 192;
 
-/// How often a seed starts again because it has fetched state that its result rested on.
+/// How often a seed may start again because it has fetched state that its result rested on.
 const MAX_RESTARTS: usize = 8;
 
 /// A port with the worlds that it is fuzzed in.
@@ -86,7 +86,7 @@ impl Fuzzer {
     }
 
     /// Runs the failures that this seed has saved, and then its sequences. A new failure is saved.
-    /// The corpus is kept if it is `for_mutants`.
+    /// With `for_mutants`, the result also holds the corpus.
     pub fn seed(&self, seed: u64, for_mutants: bool) -> Result<Fuzzed> {
         let mut restarts = 0..MAX_RESTARTS;
         let mut fuzzed = loop {
@@ -119,8 +119,8 @@ impl Fuzzer {
         Ok(fuzzed)
     }
 
-    /// Changes when the rules or any world do. Fetched state is left out, since a worker may have
-    /// a node where its certificate has none.
+    /// A hash that changes when the rules or any world do. Fetched state is left out, since a
+    /// worker may have a node while the run that makes the certificate has none.
     pub(crate) fn fingerprint(&self) -> Result<B256> {
         let states =
             InitialStates::new(&self.spec, &self.port, &self.deployed, &World::default())?.all;
@@ -134,7 +134,7 @@ impl Fuzzer {
         lock(&self.known).clone()
     }
 
-    /// One course of a seed, and the unknown state that its result rests on.
+    /// Runs a seed once, and returns its result with the unknown state that the result rests on.
     fn search(
         &self,
         groups: &[InitialStates],
@@ -143,7 +143,7 @@ impl Fuzzer {
     ) -> Result<(Fuzzed, Vec<Unknown>)> {
         let (port, main) = (&*self.port, &groups[0]);
         let mut first = self.searching(main, port, seed)?;
-        // The failures of seeds that no longer run are shared out.
+        // Saved failures of seeds that no longer run are shared out among the seeds that do.
         let is_own =
             |path: &_| saved::seed_of(path).unwrap_or(0) % self.spec.seeds().max(1) == seed;
         for path in self.spec.saved_failures(port)?.into_iter().filter(|path| is_own(path)) {
@@ -173,7 +173,7 @@ impl Fuzzer {
             search.want(wanted);
             search.run(calls / 4, for_mutants, &mut fuzzed)?;
         }
-        // A difference says more than a doubt, so doubts come last.
+        // A real difference says more than one on made-up state, so the experiments come last.
         for search in std::iter::once(&mut first).chain(&mut spares) {
             if fuzzed.failure.is_none() {
                 fuzzed.failure = search.doubt()?;
@@ -192,8 +192,8 @@ impl Fuzzer {
         Ok((fuzzed, lacks))
     }
 
-    /// The entry points that neither these calls nor real ones have got to succeed, and that the
-    /// manifest has not given up.
+    /// The entry points that have succeeded in neither fuzzed nor real calls, and that have no
+    /// `untested` entry in the manifest.
     fn wanted(&self, totals: &Totals) -> Vec<EntryPoint> {
         let Sides { expected, actual } = &totals.coverage;
         let missing = [(expected, &self.functions.expected), (actual, &self.functions.actual)].map(
@@ -221,8 +221,8 @@ impl Fuzzer {
         Ok(Search::new(states, executors(states, port, &self.extension)?, seed, self.spec.steps()))
     }
 
-    /// Fetches what short searches read most. Each round knows only what the earlier ones asked for,
-    /// so the next run asks for the very same, and finds it saved.
+    /// Fetches what short searches read most. Each round knows only what earlier rounds asked for,
+    /// so that the next run asks for exactly the same state, and finds it saved.
     fn warm_up(&self, fetcher: &mut Fetcher) -> Result<()> {
         let (mut fetched, extension) = (World::default(), Extension::default());
         for (seed, calls) in (0..).zip(WARM_UP) {
@@ -247,8 +247,8 @@ impl Fuzzer {
         Ok(())
     }
 
-    /// Fetches what a search in the `known` worlds lacked. Returns whether it has to start again,
-    /// which a search that has not `failed` need not if all of that is zero.
+    /// Fetches what a search in the `known` worlds lacked, and returns whether the search must
+    /// start again. A search that has not `failed` need not, if every fetched slot is zero.
     fn learn(&self, known: &BuiltStates, mut lacks: Vec<Unknown>, failed: bool) -> Result<bool> {
         let Some(mut fetcher) = self.fetcher.as_ref().filter(|_| self.is_online()).map(lock) else {
             return Ok(false);

@@ -69,7 +69,7 @@ fn remember<T: PartialEq>(values: &mut Vec<T>, value: T) {
 }
 
 impl Generator<'_> {
-    /// A well-formed call of `function`, or of none. Its time is for the caller to set.
+    /// A well-formed call of `function`, or else of no known function. The caller sets its time.
     pub(super) fn step(&mut self, function: Option<&Function>, pays: bool) -> Step {
         let input = match function {
             Some(function) => self.input(function),
@@ -91,7 +91,7 @@ impl Generator<'_> {
             function.filter(|function| function.types.iter().any(DynSolType::is_dynamic))
             && self.rng.one_in(4)
         {
-            // No change to one word makes an array longer, so make them anew and keep the rest.
+            // No one-word change makes an array longer, so the dynamic arguments are drawn anew.
             let mut input = self.input(function);
             let head: usize = function
                 .types
@@ -124,8 +124,8 @@ impl Generator<'_> {
         self.arm_reentry(step);
     }
 
-    /// Makes `step` a matter between those who took part in `earlier`, in any order, and often of
-    /// an amount like its own: a spend after an approval, or a look at what it left.
+    /// Makes `step` follow up on `earlier`, with the same parties in any order and often a similar
+    /// amount. That gives a spend after an approval, or a look at what the approval left.
     pub(super) fn follow(&mut self, earlier: &Step, step: &mut Step) {
         let (mut parties, mut amounts) = (vec![earlier.from], vec![earlier.value]);
         for (at, kind) in self.targets.words(earlier) {
@@ -190,7 +190,7 @@ impl Generator<'_> {
         }
     }
 
-    /// Has the sender of `step` make it through a contract, which shows a check of `tx.origin`.
+    /// Routes `step` through a contract, with its sender as origin, to show a check of `tx.origin`.
     pub(super) fn relay(&self, step: &mut Step, world: &World) {
         if world.get(step.from).is_none_or(|sender| !sender.has_code()) {
             (step.origin, step.from) = (Some(step.from), actors::accepter());
@@ -289,8 +289,8 @@ impl Generator<'_> {
         known.copied().filter(|address| self.may_send(*address)).unwrap_or_else(|| self.actor())
     }
 
-    /// Nobody has the key to the zero address or to a precompile, and the contract sends only
-    /// what its code does. The world may say otherwise.
+    /// Whether `address` may send a call. Nobody has the key to the zero address or a precompile,
+    /// and the contract sends only what its code does. The targets' own senders are always allowed.
     pub(super) fn may_send(&self, address: Address) -> bool {
         (address != self.contract && address[..18] != [0; 18])
             || self.targets.senders.contains(&address)
@@ -359,7 +359,7 @@ impl Generator<'_> {
         }
     }
 
-    /// Nothing, a few bytes, or a selector that the catalog lacks.
+    /// Calldata for no known function: nothing, a few bytes, or a selector that the targets lack.
     fn unknown_input(&mut self) -> Vec<u8> {
         let length = 1 + self.rng.below(40);
         match (self.rng.below(4), self.rng.pick(&self.targets.constants)) {

@@ -46,15 +46,15 @@ pub(super) struct InitialState {
     /// `tx.origin`, where it does not follow from the sender.
     pub(super) origin: Option<Address>,
     pub(super) gas: GasLimit,
-    /// What the fuzzer has made up of `world`.
+    /// The values in `world` that the fuzzer has made up.
     pub(super) invented: BTreeMap<Unknown, U256>,
     /// Slots that a node says are zero, and that may be entries of mappings. They stay out of
     /// `world`, since the entry of a made-up key says nothing about the rest of its mapping.
     pub(super) zeros: HashSet<Slot>,
-    /// The values in its storage.
+    /// The distinct non-zero values in the world's storage, to be used as arguments.
     pub(super) stored: Vec<U256>,
     pub(super) names: BTreeMap<Address, String>,
-    /// Of the other accounts, to decode calls to them.
+    /// The ABI of the other accounts, to decode calls to them.
     pub(super) abi: Abi,
     pub(super) idle_reenterer: Bytecode,
 }
@@ -69,11 +69,11 @@ pub enum Basis {
     Described,
     /// Nowhere: the contract has empty storage, since nothing better is known.
     Empty,
-    /// Nowhere either. It is tried only for functions that never succeeded in the other worlds.
+    /// The fuzzer: the world is made up for functions that never succeeded in the other worlds.
     Spare,
 }
 
-/// The gas of a initial state's calls.
+/// How much gas the calls in an initial state get.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum GasLimit {
     /// What a real caller gave.
@@ -87,16 +87,16 @@ pub(super) enum GasLimit {
 pub(super) struct InitialStates {
     pub(super) all: Vec<InitialState>,
     pub(super) targets: FuzzTargets,
-    /// Its position among the groups of a port, of which all but the first are spare.
+    /// The position of this group among the port's groups, of which all but the first are spare.
     pub(super) group: usize,
     /// Whether only the functions that have yet to succeed are called.
     pub(super) only_wanted: bool,
-    /// The state that had to be made up to build them, and that a node could supply.
+    /// The state that had to be made up to build these worlds, and that a node could supply.
     pub(super) lacks: Vec<Unknown>,
 }
 
 impl GasLimit {
-    /// For a call with this `input`, in a transaction with `at_most` this limit.
+    /// The gas for a call with this `input`. A transaction's limit is first capped at `at_most`.
     pub(super) fn of(self, input: &[u8], at_most: u64) -> u64 {
         match self {
             Self::Real(gas) => gas,
@@ -109,7 +109,7 @@ impl GasLimit {
 }
 
 impl InitialState {
-    /// A initial state on the chain's state, whose calls go to `contract`.
+    /// An initial state that rests on the chain's state, and whose calls go to `contract`.
     pub(super) fn new(
         name: String,
         world: World,
@@ -157,7 +157,7 @@ impl InitialState {
         self.invented.insert(unknown, value);
     }
 
-    /// Whether a node has said that this is zero.
+    /// Whether `unknown` is a slot that counts as known to be zero.
     pub(super) fn is_zero(&self, unknown: &Unknown) -> bool {
         unknown.slot().is_some_and(|slot| self.zeros.contains(&slot))
     }
@@ -303,8 +303,8 @@ fn targets(
     targets
 }
 
-/// Lets the accounts that really called the contract, and those that its storage names, call it.
-/// Returns those that it had to take for plain accounts.
+/// Adds the contract's real callers, and the accounts that its storage names, as funded senders.
+/// Returns the named accounts that are unknown, and so were taken for plain accounts.
 fn populate(initial: &mut InitialState, targets: &mut FuzzTargets) -> Vec<Unknown> {
     let own = initial.world.slots.iter().filter(|((owner, _), _)| *owner == initial.contract);
     let named = own

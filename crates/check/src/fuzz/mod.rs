@@ -1,6 +1,6 @@
 //! Differential fuzzing: generated calls, run by the deployed code and by the port.
 //!
-//! A [`Fuzzer`] holds what all seeds share. Each seed has its own corpus and its own dice, and no
+//! A [`Fuzzer`] holds what all seeds share. Each seed has its own corpus and its own RNG, and no
 //! choice depends on the order of a hash map, so a seed gives the same result anywhere.
 
 mod actors;
@@ -52,7 +52,7 @@ pub struct Step {
     pub origin: Option<Address>,
     /// The account that it calls.
     pub to: Address,
-    /// In wei.
+    /// The ether that it sends, in wei.
     pub value: U256,
     /// Its calldata.
     pub input: Bytes,

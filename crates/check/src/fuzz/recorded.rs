@@ -25,10 +25,10 @@ pub(super) struct RecordedState {
     pub(super) code: Bytecode,
     /// The account that has that code, which is another if `contract` is a proxy.
     pub(super) implementation: Address,
-    /// That account and those that it called, as the last transaction left them.
+    /// The contract and the accounts that it called, as the last transaction left them.
     pub(super) world: World,
     pub(super) calls: Vec<Step>,
-    /// The contracts that it called, and whether as a library.
+    /// The contracts that `contract` called, each with whether it ran as a library.
     pub(super) callees: BTreeMap<Address, bool>,
     /// The entry points that real calls have succeeded in.
     pub(super) succeeded: BTreeSet<EntryPoint>,
@@ -37,8 +37,8 @@ pub(super) struct RecordedState {
     pub(super) source: Arc<Path>,
 }
 
-/// The positions of the calls that the contract received. For code that runs as another account,
-/// that is the call to this account.
+/// The positions in `trace` of the calls that the contract received. Where the replaced code runs
+/// by delegation, the call that counts is the one to the delegating account.
 pub(super) fn received(trace: &Trace) -> Vec<usize> {
     let replaced = (0..trace.frames.len()).filter(|&at| trace.frames[at].replaced);
     let called = replaced.filter_map(|at| {

@@ -9,7 +9,7 @@ impl Rng {
         Self(fastrand::Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&seed.to_le_bytes())))
     }
 
-    /// Not through `usize`, whose draws depend on its width.
+    /// A number below `bound`. It is drawn as a `u32`, since a `usize` draw varies by platform.
     pub(super) fn below(&mut self, bound: usize) -> usize {
         self.0.u32(..bound.max(1) as u32) as usize
     }

@@ -1,5 +1,5 @@
-//! Failures as files, which run before a seed's sequences from then on. Each holds the state that it
-//! needs, so that newer recordings cannot blind it.
+//! Failures as files, which run before a seed's sequences from then on. Each file holds the state
+//! that its calls need, so that newer recordings cannot hide the failure.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
@@ -28,7 +28,7 @@ pub(super) struct Saved {
     version: u32,
     world: String,
     steps: Vec<Step>,
-    /// Version 1 has none, and starts in the present world of that name.
+    /// A file of version 1 has no start, and begins in the present world that `world` names.
     start: Option<Start>,
     #[serde(skip)]
     path: PathBuf,
@@ -55,7 +55,7 @@ pub(super) struct Start {
 }
 
 impl Start {
-    /// For calls in `initial` that have `read` this of its state, and found this `unknown`.
+    /// The start of calls in `initial`, given the state that they `read` and found `unknown`.
     pub(super) fn new(initial: &InitialState, read: &World, unknown: &[Unknown]) -> Self {
         let mut state = initial.world.clone();
         // A mended port may read more of its own storage than the failing one did.
@@ -78,7 +78,7 @@ impl Start {
         }
     }
 
-    /// Its world, under the rules of the `present` one, which also has what it did not need.
+    /// The saved world, under the rules of `present`, which also fills in state that was not saved.
     fn initial(&self, name: &str, present: &InitialState) -> Result<InitialState, String> {
         if self.deployed_code != deployed_code(present) {
             return Err("it was found against other deployed code".into());
@@ -98,7 +98,7 @@ impl Start {
         (initial.env.block_env.number, initial.env.block_env.timestamp) =
             (self.number, self.timestamp);
 
-        // What has since been learnt of the very same block puts the guesses right.
+        // State fetched since for the very same block replaces the guessed and made-up values.
         let is_same_block = [self.basis, present.basis] == [Basis::Recorded; 2]
             && self.number == present.env.block_env.number;
         let mut later = std::mem::replace(&mut initial.world, self.state.clone().into());
@@ -124,7 +124,7 @@ impl Start {
 }
 
 impl Counterexample {
-    /// Saves it in `folder` as a failure of `seed`. One that cannot be saved is a failure all the same.
+    /// Saves this failure of `seed` in `folder`. If that goes wrong, `unsaved` says why.
     pub(super) fn save(&mut self, folder: Result<PathBuf>, seed: u64) {
         let saved = Saved {
             version: VERSION,
@@ -165,7 +165,7 @@ impl Saved {
         Err(Error::invalid(&path, cause))
     }
 
-    /// `None` if the port passes it now. It is an error if it no longer puts the port to the test.
+    /// Runs the saved calls: `None` if the port passes them, an error if they no longer test it.
     pub(super) fn rerun(
         &self,
         present: &InitialStates,
@@ -207,12 +207,12 @@ impl Saved {
         }
     }
 
-    /// Why its calls, which pass, say nothing about the port.
+    /// Why the saved calls, which pass, say nothing about the port. `None` if they do test it.
     fn obstacle(&self, executor: &mut DifferentialExecutor<'_>) -> Result<Option<String>> {
         let (mut worlds, mut reached) = (executor.start(), false);
         for (number, step) in (1..).zip(&self.steps) {
             let compared = executor.compare(&mut worlds, step, &mut Feedback::deaf())?;
-            // A call was kept for what it prepared, and without its own state it may now be refused.
+            // In version 1, which saved no state, a call that prepared the last may now be refused.
             let is_refused =
                 compared.deployed.outcome.success == Some(false) && compared.accepted.is_empty();
             if is_refused && number < self.steps.len() && self.start.is_none() {
@@ -225,7 +225,7 @@ impl Saved {
     }
 }
 
-/// The files in `folder`, in order.
+/// The saved failures in `folder`, sorted by name.
 pub(super) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = match folder.read_dir() {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {

@@ -32,8 +32,8 @@ const MAX_CORPUS: usize = 20_000;
 /// most. It is compared, and then the search goes elsewhere.
 const RUNAWAY_FRAMES: usize = 100;
 
-/// How many calls of a function are kept for reading different unknown state, of those that fail and
-/// of those that succeed.
+/// How many calls of a function are kept because the two codes read different unknown state in
+/// them. Failing and succeeding calls each have this limit.
 const MAX_ONE_SIDED: usize = 16;
 
 /// A call that reads more unknown state than this is walking through storage.
@@ -42,7 +42,7 @@ const MAX_READS_COUNTED: usize = 32;
 /// Calls in one world, in order.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 pub(crate) struct CallSequence {
-    /// The position of the world's group, and of the world in it.
+    /// The position of the world's group. `initial` is the position of the world in that group.
     pub(super) group: usize,
     pub(super) initial: usize,
     pub(super) steps: Vec<Step>,
@@ -57,7 +57,7 @@ pub(super) struct SequenceState {
     pub(super) time: u64,
 }
 
-/// A call that did something new, and where it did.
+/// A call that did something new, and the sequence state in which it did.
 #[derive(Clone)]
 pub(super) struct CorpusEntry {
     pub(super) point: Rc<SequenceState>,
@@ -83,9 +83,9 @@ pub(super) struct Search<'a> {
     pub(super) unsolved: VecDeque<CorpusEntry>,
     /// How often the solver has worked on each site.
     pub(super) attempts: HashMap<usize, u8>,
-    /// The sites at which it has found an edge, which is worth finding again in other states.
+    /// The sites where the solver has found an edge, which is worth finding again in other states.
     pub(super) edges: HashSet<usize>,
-    /// Whether it is doing that.
+    /// Whether the solver is now looking for known edges again, in another state.
     pub(super) revisiting: bool,
     /// The sites of the call in hand at which the two codes seem to have different edges.
     pub(super) suspects: HashSet<usize>,
@@ -96,11 +96,11 @@ pub(super) struct Search<'a> {
     functions: Vec<FunctionStats>,
     /// The entry points that have yet to succeed, once the search is for their sake.
     sought: Vec<EntryPoint>,
-    /// Their positions among the functions.
+    /// The positions of the `sought` entry points among the functions.
     wanted: Vec<usize>,
-    /// Of the calls since the last [`Self::run`].
+    /// The totals of the calls since the last [`Self::run`].
     totals: Totals,
-    /// How many of the corpus have been counted in the coverage.
+    /// How many corpus entries have been counted in the coverage.
     covered: usize,
     /// Calls in which the codes read different unknown state, beside those of the corpus.
     one_sided: Vec<CorpusEntry>,
@@ -109,21 +109,21 @@ pub(super) struct Search<'a> {
     reads: Option<HashMap<Unknown, u64>>,
 }
 
-/// What is known of a function. The last entry is for calls of none.
+/// What is known of one function. The last of [`Search::functions`] is for calls of no function.
 #[derive(Clone, Default)]
 struct FunctionStats {
     tally: Tally,
-    /// What of that has been reported.
+    /// The part of `tally` that has already been added to the totals.
     reported: Tally,
-    /// How many of its failing and succeeding calls are among the one-sided.
+    /// How many failing, and how many succeeding, calls of it are in [`Search::one_sided`].
     one_sided: [usize; 2],
     writes: bool,
     takes_ether: bool,
-    /// One bit for each number of writes that it has made, with and without an answer other than zero.
+    /// One bit for each number of writes that a call has made, with zero and with non-zero output.
     shapes: u64,
     /// Calls that succeeded and changed something, to be varied.
     models: Vec<Step>,
-    /// A recent one of those, with its state.
+    /// A recent call that changed something, with its state, for the solver to revisit.
     recent: Option<CorpusEntry>,
 }
 
@@ -226,8 +226,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Explores with this many calls, and adds what came of it to `fuzzed`. The coverage is that of
-    /// the corpus, which has every way that the codes went.
+    /// Explores with this many calls, and adds the results to `fuzzed`. Coverage is measured on the
+    /// corpus alone, since that holds every path that the codes took.
     pub(super) fn run(&mut self, calls: u64, for_mutants: bool, fuzzed: &mut Fuzzed) -> Result<()> {
         if let Some(sequence) = self.explore(calls)? {
             let executor = &mut self.executors[sequence.initial];
@@ -284,7 +284,7 @@ impl<'a> Search<'a> {
         self.wanted.contains(&targets.position(step).unwrap_or(targets.functions.len()))
     }
 
-    /// A failure that unknown slots may be hiding.
+    /// Runs the experiments on the kept calls, to find a failure that unknown state is hiding.
     pub(super) fn doubt(&mut self) -> Result<Option<Box<Counterexample>>> {
         for CorpusEntry { point, step } in self.one_sided.iter().chain(&self.corpus) {
             let executor = &mut self.executors[point.sequence.initial];
@@ -312,7 +312,7 @@ impl<'a> Search<'a> {
         SequenceState::new(self.states.group, initial, &self.executors[initial])
     }
 
-    /// Runs `step` at `point` and learns from it. `point` stays where it is.
+    /// Runs `step` in a sequence state and learns from it, without advancing the sequence.
     pub(super) fn try_step(
         &mut self,
         point: &mut SequenceState,
@@ -329,7 +329,7 @@ impl<'a> Search<'a> {
         )?;
         self.totals.add(&compared);
         if let Some(reads) = self.reads.as_mut().filter(|_| compared.reached) {
-            // A search ends with a failure, so what that read has no time to come up often.
+            // A failure ends the search, so its reads cannot add up and get extra weight instead.
             let weight = if compared.failure.is_some() { self.budget } else { 1 };
             let unknown = compared.unknown().take(MAX_READS_COUNTED);
             unknown.for_each(|unknown| *reads.entry(unknown).or_default() += weight);
@@ -352,7 +352,8 @@ impl<'a> Search<'a> {
         if outcome.success == Some(true) {
             stats.tally.successes += 1;
             stats.takes_ether |= !step.value.is_zero();
-            // Moving nothing takes the same path as moving something, and shows far less.
+            // A zero amount takes the same path as any other but shows far less, so a new number of
+            // writes, or a first non-zero answer, also counts as new.
             let answers = compared.deployed.output.iter().any(|byte| *byte != 0);
             let shape = 1 << (2 * outcome.writes.len().min(31) + usize::from(answers));
             self.feedback.news |= stats.shapes & shape == 0;
@@ -419,7 +420,7 @@ impl<'a> Search<'a> {
 
     fn sequence(&mut self) -> Result<(), Stop> {
         let end = self.calls + self.steps;
-        // New finds are the least explored.
+        // The later of two draws favours new corpus entries, which are the least explored.
         let at = self.rng.below(self.corpus.len()).max(self.rng.below(self.corpus.len()));
         let resumed = self
             .corpus
@@ -502,7 +503,7 @@ impl<'a> Search<'a> {
         step
     }
 
-    /// Mostly the contract's own, and seldom one that has only ever read.
+    /// Picks a function: mostly one of the contract's own, and seldom one that has only ever read.
     fn choose_function(&mut self) -> usize {
         if !self.wanted.is_empty() && (self.states.only_wanted || self.rng.one_in(2)) {
             return self.wanted[self.rng.below(self.wanted.len())];

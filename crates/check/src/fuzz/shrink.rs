@@ -18,8 +18,8 @@ const MAX_GAS: u64 = 1_500_000_000;
 const MAX_TRIES: u64 = 20_000;
 
 impl DifferentialExecutor<'_> {
-    /// Runs `steps` from the start, up to the first that fails: its position, the state that it ran
-    /// on, and why.
+    /// Runs `steps` from the start up to the first that fails, and returns its position, the state
+    /// that it ran on and the cause. Refused calls are signed in place, and `gas` adds up the work.
     pub(super) fn first_failure(
         &mut self,
         steps: &mut [Step],
@@ -49,7 +49,7 @@ impl DifferentialExecutor<'_> {
         Ok(None)
     }
 
-    /// `steps` must fail.
+    /// Shrinks `steps`, which must fail, until no change makes them simpler.
     pub(super) fn shrink(&mut self, steps: Vec<Step>) -> Result<Box<Counterexample>> {
         let mut shrinker = Shrinker { executor: self, steps, gas: 0, tries: 0 };
         loop {
@@ -74,7 +74,7 @@ struct Shrinker<'r, 'a> {
 }
 
 impl Shrinker<'_, '_> {
-    /// Keeps a change if the sequence still fails, and is no worse formed for it.
+    /// Keeps a change if the sequence still fails, and has no more malformed calls than before.
     fn attempt(&mut self, change: impl FnOnce(&mut Vec<Step>)) -> Result<bool> {
         let mut steps = self.steps.clone();
         change(&mut steps);
@@ -109,7 +109,7 @@ impl Shrinker<'_, '_> {
             }
             span /= 2;
         }
-        // A call may be needed only for an amount that another could do without.
+        // A call may only fund a later call's amount, so drop it while making that amount 0 or 1.
         for (dropped, changed) in (0..self.steps.len()).tuple_combinations() {
             for parameter in
                 self.steps.get(changed).map(|step| self.parameters(step)).unwrap_or_default()
@@ -198,7 +198,7 @@ impl Shrinker<'_, '_> {
             return Ok(());
         }
         let (mut low, mut high) = (U256::ONE, old);
-        // A magic value has no smaller one, which two tries show.
+        // If neither half nor one less still fails, the value is magic and is not worth bisecting.
         if old > U256::from(2) && !set(old >> 1)? && !set(old - U256::ONE)? {
             return Ok(());
         }

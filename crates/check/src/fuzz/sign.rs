@@ -8,7 +8,8 @@ use memchr::memmem::find;
 use super::Step;
 use super::actors::people;
 
-/// `asked` is the input of `ecrecover`. The signer is the first actor that the call names.
+/// Signs `step`, given the input that it `asked` of `ecrecover`. The signer is the first actor with
+/// a key that the calldata names, or else the sender.
 pub(super) fn sign(step: &Step, asked: &[u8]) -> Option<Step> {
     let [hash, v, r, s] = [0, 32, 64, 96].map(|at| asked.get(at..at + 32));
     let named = people()
@@ -23,7 +24,7 @@ pub(super) fn sign(step: &Step, asked: &[u8]) -> Option<Step> {
     let mut input = step.input.to_vec();
     let r_at = find(&input, r?).filter(|_| r != Some(&[0; 32]))?;
     let s_at = r_at + 32 + find(&input[r_at + 32..], s?)?;
-    // Three arguments have `v` first, and packed bytes have it last.
+    // As separate arguments the order is `v, r, s`, while packed bytes have `v` last.
     let v_at = if input.get(r_at.wrapping_sub(32)..r_at).is_some_and(|word| Some(word) == v) {
         r_at - 1
     } else {

@@ -16,13 +16,13 @@ use crate::calldata::WordKind;
 
 /// How often one site is worked on before it is taken for out of reach.
 const ATTEMPTS: u8 = 3;
-/// The same for a site at which the two codes seem to have their edges in different places.
+/// How often a site is worked on if the two codes seem to have its edge in different places.
 const SUSPECT_ATTEMPTS: u8 = 48;
 const BISECTIONS: usize = 48;
 const MAX_OPERANDS: usize = 512;
 const MAX_PARAMETERS: usize = 12;
 
-/// One number of a call that can be turned.
+/// One number of a call that can be varied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Parameter {
     Word(usize, WordKind),
@@ -31,7 +31,7 @@ pub(super) enum Parameter {
     Time,
 }
 
-/// Some calls from a point. A parameter of the first is turned, and the last is watched.
+/// Calls from a sequence state. A parameter of the first is varied, and the last is watched.
 struct Problem {
     point: SequenceState,
     steps: Vec<Step>,
@@ -40,7 +40,7 @@ struct Problem {
 /// A parameter's value, and the operands that it gave at one site.
 type Measured = (U256, [U256; 2]);
 
-/// The operands at each site, as they first were.
+/// The operands of the first comparison that a call made at each site.
 type Operands = HashMap<usize, [U256; 2]>;
 
 impl Parameter {
@@ -73,8 +73,8 @@ impl Parameter {
 }
 
 impl Search<'_> {
-    /// Works on the comparisons of a find through its own arguments, and then through those of the
-    /// calls before it.
+    /// Works on the comparisons of a corpus entry by varying its own parameters, and then those of
+    /// the two calls before it.
     pub(super) fn solve(&mut self, find: &CorpusEntry) -> Result<(), Stop> {
         let mut problem =
             Problem { point: SequenceState::clone(&find.point), steps: vec![find.step.clone()] };
@@ -253,7 +253,7 @@ impl Search<'_> {
         Ok(made.iter().rev().map(|comparison| (comparison.site, comparison.words)).collect())
     }
 
-    /// Runs the problem with a parameter turned, and returns the comparisons of its last call.
+    /// Runs the problem with one parameter changed, and returns the comparisons of its last call.
     fn watch(
         &mut self,
         problem: &mut Problem,
@@ -324,12 +324,12 @@ fn guesses(
     let fields = fields
         .take(if flipped.bit_len() < 8 { 8 } else { 2 })
         .map(move |shift| old ^ ((a ^ b) << shift));
-    // Back by the gap would pass zero for a remainder, so the other operand itself is tried too.
+    // For a remainder, stepping back by the gap would pass zero, so the operands are tried too.
     linear.into_iter().chain(fields).chain([a, b])
 }
 
-/// Ever bolder values on the side to which two measurements point: first where their line ends the
-/// gap between the operands.
+/// Ever larger steps in the direction that brings the operands closer. The first goes to where the
+/// line through the two measurements closes the gap between them.
 fn beyond((x, [a, b]): Measured, (y, [c, d]): Measured) -> [U256; 4] {
     let (here, there) = (a.abs_diff(b), c.abs_diff(d));
     let stride = U512::from(x.abs_diff(y)) * U512::from(here)

@@ -21,9 +21,9 @@ const MAX_REPEATS: u64 = 1_000_000_000;
 /// How much to fuzz. What is `None` is left to the manifest, and then to the default.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Effort {
-    /// Fuzz trials.
+    /// The number of fuzz trials.
     pub seeds: Option<u64>,
-    /// Sequences in each.
+    /// The number of sequences in each fuzz trial.
     pub runs: Option<u64>,
     /// Calls in each sequence.
     pub steps: Option<u64>,
@@ -79,7 +79,7 @@ impl FuzzSpec {
         Self { deployed, code, base: base.into(), ..self }
     }
 
-    /// Takes `effort` in place of its own numbers, and saves failures in the folder `failures`.
+    /// Overrides the manifest's numbers with `effort`, and sets the folder for saved `failures`.
     pub fn apply(&mut self, effort: Effort, failures: Option<PathBuf>) -> Result<()> {
         self.failures = failures;
         for (name, setting, given, allowed) in [
@@ -105,7 +105,7 @@ impl FuzzSpec {
         self.seeds.unwrap_or(2)
     }
 
-    /// Sequences in each.
+    /// The number of sequences in each fuzz trial.
     pub fn runs(&self) -> u64 {
         self.runs.unwrap_or(4000)
     }

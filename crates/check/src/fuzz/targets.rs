@@ -17,9 +17,9 @@ use crate::entry_point::EntryPoint;
 /// Functions, addresses and numbers, in an order that is the same on every run.
 #[derive(Clone, Debug, Default)]
 pub(super) struct FuzzTargets {
-    /// Those of the contract come first.
+    /// The functions of all accounts. The contract's own come first.
     pub(super) functions: Vec<Function>,
-    /// How many are the contract's.
+    /// How many of `functions` are the contract's own.
     pub(super) own: usize,
     positions: HashMap<(Address, Selector), usize>,
     pub(super) constants: Vec<U256>,
@@ -86,7 +86,7 @@ impl FuzzTargets {
         self.positions.contains_key(&(contract, selector))
     }
 
-    /// The same, with the contract at `address`.
+    /// These targets, with the contract moved to `address`.
     pub(super) fn at(&self, address: Address) -> Self {
         let mut moved = self.clone();
         moved.functions[..self.own].iter_mut().for_each(|function| function.to = address);
@@ -117,7 +117,7 @@ impl FuzzTargets {
 }
 
 impl Function {
-    /// A call with `account` for each address, one for each other word, and nothing in any list.
+    /// Calldata with `account` for each address, 1 for each other word, and every list empty.
     pub(super) fn plain_input(&self, account: Address) -> Bytes {
         fn plain(kind: &DynSolType, account: Address) -> DynSolValue {
             match kind {

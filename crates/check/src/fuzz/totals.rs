@@ -14,19 +14,19 @@ use crate::judge::Pass;
 /// Counts of compared calls, which add up the same in any order.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Totals {
-    /// By how they were formed.
+    /// The calls that reached the contract, by how they were formed.
     pub forms: BTreeMap<Form, u64>,
-    /// Of the contract, by function. `None` is a call of no known function.
+    /// The calls of the contract, by function. `None` is a call of no known function.
     pub functions: BTreeMap<Option<Selector>, Tally>,
-    /// Those in which the port ran, and was not merely looked at.
+    /// Calls in which the port ran, and did not merely have its code read.
     pub ran: u64,
-    /// Those that passed by experiment.
+    /// Calls whose difference the judge settled by running them again.
     pub settled: u64,
-    /// Those in which only the deployed code ran out of gas.
+    /// Calls in which only the deployed code ran out of gas.
     pub rescued: u64,
-    /// Those that read state outside their recording, which was empty for both codes.
+    /// Calls that read state outside their recording, which was empty for both codes.
     pub guessed: u64,
-    /// Those that needed each accepted difference, by its position.
+    /// The calls that needed each accepted difference, by the position of its entry.
     pub accepted: BTreeMap<usize, u64>,
     /// What ran of each code.
     pub coverage: Sides<Coverage>,
@@ -35,9 +35,9 @@ pub struct Totals {
 /// How the calls of one function ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
-    /// Those that succeeded.
+    /// Calls that succeeded.
     pub successes: u64,
-    /// Those that reverted or halted.
+    /// Calls that reverted or halted.
     pub reverts: u64,
 }
 

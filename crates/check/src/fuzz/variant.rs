@@ -1,4 +1,4 @@
-//! Looking for a difference in a variant of the port, from calls that the unchanged port passed.
+//! Looking for a difference in a mutant of the port, from calls that the unchanged port passed.
 
 use std::sync::OnceLock;
 
@@ -24,7 +24,7 @@ pub(crate) struct PreparedSequence {
 pub(crate) struct CorpusSequence {
     pub(crate) sequence: CallSequence,
     pub(crate) reach: Reach,
-    /// Lower for a call that shows more of what it worked out.
+    /// 0 if the last call writes, 1 if it only succeeds, 2 if it fails. The lowest go first.
     pub(crate) rank: u8,
 }
 
@@ -35,8 +35,8 @@ impl PreparedSequence {
 }
 
 impl Fuzzer {
-    /// Runs `samples` on `changed`, and then searches with this many `calls`: `near` the samples,
-    /// or anywhere.
+    /// Runs the corpus sequences in `samples` on the mutant `changed`, and then searches with this
+    /// many `calls`: around those sequences if `near`, or else anywhere.
     pub(crate) fn try_mutant(
         &self,
         changed: &Port,
@@ -47,7 +47,7 @@ impl Fuzzer {
         let known = self.known();
         for states in &known.groups {
             let samples = samples.iter().filter(|sample| sample.sequence.group == states.group);
-            // In a spare world the unchanged port has passed its samples, and may not pass others.
+            // Spare worlds are not searched: there, even the unchanged port may fail other calls.
             let calls = if states.group == 0 { calls } else { 0 };
             if let Some(cause) =
                 self.hunt_in(states, changed, samples.copied().collect(), calls, near)?
@@ -124,9 +124,9 @@ impl Fuzzer {
 }
 
 impl Search<'_> {
-    /// Varies one of `finds`, in its own state or in one a few calls on.
+    /// Varies one of these corpus entries, in its own state or in the state a few calls later.
     fn around(&mut self, finds: &[CorpusEntry]) -> Result<(), Stop> {
-        // The likeliest come first.
+        // The earlier of two draws favours the first entries, the likeliest to catch a mutant.
         let find = &finds[self.rng.below(finds.len()).min(self.rng.below(finds.len()))];
         if self.rng.one_in(16) {
             self.attempts.clear();

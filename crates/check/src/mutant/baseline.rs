@@ -15,12 +15,12 @@ use crate::fuzz::CallSequence;
 #[derive(Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Baseline {
     pub(crate) transactions: Vec<(B256, Reach)>,
-    /// The last call of each is the one that matters.
+    /// Corpus sequences, each with what its last call runs of the port.
     pub(crate) sequences: Vec<(CallSequence, Reach)>,
 }
 
 impl Baseline {
-    /// The one saved under `key`, or else a new one from `make`, unless that finds a failure.
+    /// The baseline cached under `key`, or else a new one from `make`. An error is not cached.
     pub(crate) fn cached(key: B256, make: impl FnOnce() -> Result<Self>) -> Result<Self> {
         let path = files::cache_path(format!("baselines/{key:x}.json.zst"))?;
         let read = |path: &Path| {

@@ -14,7 +14,7 @@ use crate::build::{Artifact, SourceMap};
 use crate::code::{Instruction, Program};
 use crate::port::CodePatch;
 
-/// Where Solidity keeps it.
+/// The memory offset at which Solidity keeps its free memory pointer.
 const FREE_MEMORY_POINTER: u32 = 0x40;
 
 /// A way to change one instruction.
@@ -73,7 +73,7 @@ pub(super) fn names(artifact: &Artifact) -> impl Iterator<Item = String> + use<>
     all_edits(&Program::new(&artifact.runtime), artifact).into_iter().map(|(_, edit)| edit.name())
 }
 
-/// Each with the position of its instruction.
+/// Every possible edit, each with the position of its instruction.
 fn all_edits(program: &Program, artifact: &Artifact) -> Vec<(usize, Edit)> {
     let instructions = program.instructions.iter().enumerate();
     let mutable = instructions.filter(|(at, it)| it.reachable && !is_bookkeeping(program, *at));

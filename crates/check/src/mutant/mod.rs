@@ -45,7 +45,7 @@ pub enum MutantKind {
 /// A port with one change.
 #[derive(Clone, Debug)]
 pub struct Mutant {
-    /// Its part of its trial's name.
+    /// The mutant's part of the name of its trial.
     pub name: String,
     /// Where the change is, and the code before and after it.
     pub diff: String,
@@ -86,16 +86,16 @@ pub enum CaughtBy {
     MutatedTransaction,
 }
 
-/// Mutants by their fate.
+/// Counts of mutants by their outcome.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Score {
-    /// By what caught them.
+    /// Caught mutants, by the check that caught them.
     pub caught: BTreeMap<CaughtBy, usize>,
-    /// Those that ran and survived.
+    /// Mutants whose change ran and was not noticed.
     pub missed: usize,
-    /// Those that never ran.
+    /// Mutants whose change never ran.
     pub unreached: usize,
-    /// Those that the manifest sets aside.
+    /// Mutants that the manifest marks as equivalent.
     pub equivalent: usize,
     /// The manifest's marks of equivalence that are out of date.
     pub stale_marks: BTreeMap<String, Staleness>,
@@ -158,7 +158,7 @@ impl Mutant {
     }
 }
 
-/// Positions in an order of which every beginning is spread evenly over them all.
+/// All positions below `length`, ordered so that every prefix is spread evenly over the range.
 fn spread(length: usize) -> impl Iterator<Item = usize> {
     let bits = length.next_power_of_two().trailing_zeros();
     let reversed =
@@ -180,7 +180,7 @@ impl Score {
         } += 1;
     }
 
-    /// The caught, out of all but the equivalent.
+    /// The caught mutants, out of all that are not marked as equivalent.
     pub fn ratio(&self) -> crate::coverage::Ratio {
         let part = self.caught.values().sum();
         crate::coverage::Ratio { part, whole: part + self.missed + self.unreached }

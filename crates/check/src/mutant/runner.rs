@@ -16,12 +16,12 @@ use crate::judge::{Fault, Judged};
 use crate::port::Port;
 use crate::shadow::{Shadow, shadow};
 
-/// A real transaction costs as much as a hundred generated calls, so only a few go before those.
+/// A real transaction costs as much as a hundred generated calls, so only a few run before fuzzing.
 const FIRST_TRANSACTIONS: usize = 3;
 const MORE_TRANSACTIONS: usize = 24;
 const MUTATED_TRANSACTIONS: usize = 4;
 
-/// Calls in the search around a change whose place is known, and in one over the whole code.
+/// The calls spent searching around a bytecode mutant, and (below) anywhere for a source mutant.
 const NEAR_CALLS: u64 = 4_000;
 const WIDE_CALLS: u64 = 60_000;
 
@@ -65,7 +65,7 @@ impl MutantRunner {
     ) -> Result<MutantOutcome> {
         let changed = mutant.apply(port);
         match self.checks(mutant, &changed, fuzzer, mutator, backfill) {
-            // Its constructor or its migration fails, which is the first thing that any check runs.
+            // The mutant's constructor or migration fails, which the first check to run would see.
             Err(Error::Port(_)) if self.transactions.is_empty() => {
                 Ok(MutantOutcome::Caught(CaughtBy::Fuzzing))
             }
@@ -82,7 +82,8 @@ impl MutantRunner {
         mutator: &BlockFuzzer,
         backfill: &Backfill,
     ) -> Result<MutantOutcome> {
-        // An optimiser moves code about, so a source map only says where to look first.
+        // Only a bytecode mutant's place is exact. An optimiser moves code about, so for a source
+        // mutant the source map only says which inputs to try first.
         let exact = matches!(mutant.change, Change::Patch(_));
         let reaches = |reach: &Reach| mutant.offsets.iter().any(|pc| reach.has(*pc));
         let (near, far): (Vec<_>, Vec<_>) =
@@ -118,7 +119,7 @@ impl MutantRunner {
             .flatten()
         {
             Some(Cause::Invariant(_)) => return Ok(MutantOutcome::Caught(CaughtBy::Invariant)),
-            // A generated call runs out of gas only if it does so with ample gas too.
+            // Running out of gas counts here, since a generated call is tried with more gas too.
             Some(Cause::Differs(judged))
                 if !matches!(judged.verdict, Err(Fault::DependsOnGas(_))) =>
             {

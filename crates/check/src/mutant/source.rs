@@ -24,7 +24,7 @@ struct Edit<'a> {
     swap: Swap,
 }
 
-/// The names of all mutants that there may be. Nothing is built for that.
+/// The names of all possible mutants. None is built, so some of them may not compile.
 pub(super) fn names(build: &Build) -> Result<Vec<String>> {
     Ok(edits(&build.variants()?).into_iter().map(|edit| edit.name).collect())
 }
@@ -66,7 +66,7 @@ pub(super) fn mutants(build: &Build, artifact: &Artifact, count: usize) -> Resul
     let build =
         |&Edit { ref name, path, text, line, ref swap }: &Edit<'_>| -> Result<Option<Mutant>> {
             let changed = [&text[..swap.span.start], swap.new, &text[swap.span.end..]].concat();
-            // One that does not build, or builds to the same code, tests nothing.
+            // A mutant that does not build, or builds to the same code, tests nothing.
             let Some(built) =
                 variants.build(path, &changed)?.filter(|built| built.runtime != artifact.runtime)
             else {

@@ -58,7 +58,7 @@ fn gate(
         return Ok(None);
     }
 
-    // A flag stays as it is while the function acts. A balance would be spent.
+    // The slot is a flag if the function acts and leaves it alone. A balance would be spent.
     let flagged = run(Some((slot, U256::ONE)))?;
     let outcome = &flagged.deployed.outcome;
     if succeeds(&flagged) {

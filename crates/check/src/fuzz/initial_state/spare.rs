@@ -16,8 +16,8 @@ use crate::port::{Port, Sites};
 /// A proxy reads this many of its own slots at most before it forwards a call.
 const MAX_PROXY_SLOTS: usize = 8;
 
-/// The spare groups that go with the `first`. A world in which the port cannot be put in place,
-/// since its constructor needs the real state, is left out.
+/// The spare groups that go with the `first` group. A world is left out if the port cannot be put
+/// in place there, as when its constructor needs the real state.
 pub(super) fn groups(first: &InitialStates, port: &Port) -> Result<Vec<InitialStates>> {
     let (main, targets) = (&first.all[0], &first.targets);
     let mut groups = Vec::new();
@@ -50,13 +50,13 @@ pub(super) fn groups(first: &InitialStates, port: &Port) -> Result<Vec<InitialSt
     Ok(groups)
 }
 
-/// `main` without the contract's storage, but for what a proxy needs to find the replaced code. It
-/// stands for a fresh deployment, which no upgrade migrates.
+/// `main` without the contract's storage, except what a proxy needs to find the replaced code. This
+/// world stands for a fresh deployment, so the migration does not run in it.
 fn emptied(main: &InitialState, targets: &FuzzTargets, port: &Port) -> Result<InitialState> {
     let mut initial =
         InitialState { name: "empty storage".into(), basis: Basis::Spare, ..main.clone() };
     let own = initial.world.slots.extract_if(|(owner, _), _| *owner == main.contract);
-    // What the chain has there is known, so it is no cause for doubt that it is left out here.
+    // These slots are emptied on purpose, so the experiments must not doubt them as unknown.
     initial.zeros.extend(own.map(|(slot, _)| slot));
     initial.invented.clear();
     initial.sites.accounts.clear();
@@ -79,7 +79,7 @@ fn emptied(main: &InitialState, targets: &FuzzTargets, port: &Port) -> Result<In
     Ok(initial)
 }
 
-/// `main` with calls going to the implementation itself. No upgrade migrates its own storage.
+/// `main` with calls going to the implementation itself, whose own storage is never migrated.
 fn direct(main: &InitialState, implementation: Address) -> InitialState {
     let target = match main.target {
         Target::Proxy(_) => Target::Address(implementation),
