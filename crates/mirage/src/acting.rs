@@ -29,7 +29,7 @@ pub struct Tx {
     pub from: Address,
     /// Its recipient, or a creation.
     pub to: TxKind,
-    /// In wei.
+    /// The value that it sends, in wei.
     pub value: U256,
     /// Its calldata or init code.
     pub input: Bytes,
@@ -53,18 +53,18 @@ impl Tx {
         Self { from, to: to.into(), value: U256::ZERO, input, gas: 2_000_000 }
     }
 
-    /// The same with so much wei.
+    /// Sets the value that the transaction sends, in wei.
     #[must_use]
     pub fn paying(self, value: U256) -> Self {
         Self { value, ..self }
     }
 
-    /// As the EVM takes it from a sender with this nonce, at the base fee of `env`.
+    /// The transaction as the EVM takes it, with this nonce and priced at the base fee of `env`.
     pub fn env(&self, env: &EvmEnv, nonce: u64) -> Message {
         self.unsigned(env, nonce, 1).message()
     }
 
-    /// It pays no tip, and up to `headroom` times the base fee of `env`.
+    /// Builds the transaction with no tip, and a fee cap of `headroom` times the base fee of `env`.
     pub(super) fn unsigned(&self, env: &EvmEnv, nonce: u64, headroom: u128) -> Transaction {
         let (Self { from, to, value, input, gas: gas_limit }, chain_id) =
             (self.clone(), env.cfg_env.chain_id);
@@ -97,7 +97,7 @@ impl Tx {
     }
 }
 
-/// For a sender whose key is not at hand. It gives each sender's transactions their own hashes.
+/// A fake signature for a sender without a key. It keeps different senders' hashes apart.
 pub fn stand_in_signature(sender: Address) -> Signature {
     Signature::new(sender.into_word().into(), U256::ONE, false)
 }
@@ -116,7 +116,7 @@ impl Follower {
         self.make(Setting::Code(address, code))
     }
 
-    /// Makes an account of your own with so much wei. Where recordings lack it, it is new.
+    /// Sets an account's balance, in wei. An account that the recordings lack is created.
     pub fn fund(&mut self, address: Address, balance: U256) -> Result<()> {
         self.make_on_any_account(Setting::Word((address, Field::Balance), balance))
     }
@@ -179,12 +179,12 @@ impl Follower {
         places.iter().filter_map(|place| self.queue.0.remove(place)).count() > 0
     }
 
-    /// One word of its state.
+    /// Reads a balance, nonce, code hash or slot from the fork's state.
     pub fn word(&self, key: Key) -> Result<U256> {
         self.settings.word(self.state(), key)
     }
 
-    /// Runs a call on its state, for free and to no effect.
+    /// Runs a call on the fork's state, without fees and without keeping its changes.
     pub fn call(&self, tx: &Tx) -> Result<Run> {
         let (run, _) = self.probe(tx)?;
         let lacks = |unknown: &Unknown| *unknown != Unknown::Account(tx.from);
@@ -192,7 +192,7 @@ impl Follower {
         Ok(run)
     }
 
-    /// A call pays no fees on Base, but runs under its rules.
+    /// Makes `tx` the message of a call. On a rollup, its rules apply but its fees are waived.
     pub fn as_call(&self, tx: TxEnv) -> Message {
         Message { tx, rollup: self.chain().rollup.map(|_| Rollup::Charged(Charges::default())) }
     }
@@ -203,7 +203,7 @@ impl Follower {
         if upstream.rollup.is_some() { upstream } else { self.settings.network.spec() }
     }
 
-    /// A call, and what it read. State that is unknown reads as empty.
+    /// Runs a call, and also returns what the call read. Unknown state reads as empty.
     pub fn probe(&self, tx: &Tx) -> Result<(Run, Vec<Read>)> {
         let (env, free) = (self.env()?, Payment::Free(tx.from));
         let call = self.as_call(tx.env(&env, 0).tx);
@@ -211,7 +211,7 @@ impl Follower {
         Ok((run?, reads))
     }
 
-    /// The first word that a function returns.
+    /// Calls a function, and returns the first word of its output.
     pub fn read(&self, to: Address, signature: &str, arguments: &[&dyn Display]) -> Result<U256> {
         let Run { outcome, output, .. } =
             self.call(&Tx::call(Address::ZERO, to, signature, arguments)?)?;
@@ -258,7 +258,7 @@ impl Follower {
         Ok(hash)
     }
 
-    /// Whether a transaction is valid, but for a nonce that is not due yet and for the base fee.
+    /// Fails if a transaction is invalid. A future nonce or a price below the base fee passes.
     fn check(&self, local: &Transaction) -> Result<()> {
         let (mut env, tx) = (self.env()?, local.message());
         let nonce = self.word((tx.caller, Field::Nonce))?.saturating_to();
@@ -295,7 +295,7 @@ impl Follower {
             _ if matches!(&setting, Setting::Code(_, code) if code.is_empty()) => {}
             class => _ = self.watch.raise((address, &[]), class, Interest::Changed, &self.settings),
         }
-        // An older setting that waits to be made again must not have the last word.
+        // If an older setting of this word waits to be redone, this one must be redone after it.
         if self
             .queue
             .0

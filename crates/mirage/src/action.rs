@@ -10,7 +10,7 @@ use shadowtest_recording::Transaction;
 
 use crate::dirty::DirtyStore;
 
-/// Actions by their place in line.
+/// The user's actions, keyed by their position in the queue.
 #[derive(Clone, Debug, Default)]
 pub struct Actions(pub OrdMap<u64, Action>);
 
@@ -21,8 +21,8 @@ pub enum Action {
     Set(Setting),
     /// A transaction was sent.
     Send(Arc<Transaction>),
-    /// Where a block came that has been undone, with the base fee that was set for it. What was
-    /// done after it waits for the block that takes its place.
+    /// Marks the place of an undone block, with the base fee that was set for that block. The
+    /// actions after this mark wait for the replacement block.
     Block(Option<u64>),
 }
 
@@ -40,7 +40,7 @@ impl Actions {
         self.0.insert(self.0.get_max().map_or(0, |last| last.0 + 1), action);
     }
 
-    /// The same with nothing waiting for a block.
+    /// These actions without their [`Action::Block`] marks, so that none waits for a block.
     pub(super) fn all_due(&self) -> Self {
         let is_block = |action: &&Action| matches!(action, Action::Block(_));
         match self.0.values().any(|action| is_block(&action)) {

@@ -13,7 +13,7 @@ use crate::follower::Follower;
 use crate::recordings::Recordings;
 use crate::settings::Settings;
 
-/// What a user's closure gives. Any error can be passed on with `?`.
+/// The result of a user's closure. Any error can be passed on with `?`.
 pub type Attempt<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 type Turn = Box<dyn FnMut(&mut Follower) -> Attempt + Send>;
@@ -31,7 +31,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// `turn` is called before each of `blocks`, at whose top its transactions go.
+    /// `turn` is called before each of `blocks`. What it sends goes at the top of that block.
     pub fn new(
         blocks: RangeInclusive<u64>,
         turn: impl FnMut(&mut Follower) -> Attempt + Send + 'static,
@@ -45,7 +45,7 @@ impl Agent {
         Self { setup: Box::new(setup), ..self }
     }
 
-    /// In place of the default settings. The rules are the manifest's all the same.
+    /// Replaces the default settings, except `rules`, which always come from the manifest.
     pub fn settings(self, settings: Settings) -> Self {
         Self { settings, ..self }
     }
@@ -65,8 +65,8 @@ impl Agent {
         self.invariants.iter().map(|(name, _)| name.as_str())
     }
 
-    /// The verdict on each invariant. It follows the recordings if they have all the blocks, and
-    /// otherwise the node. A run that stops early fails those that had held so far.
+    /// Runs the agent on the recordings if they have all its blocks, or else on the node. Returns a
+    /// verdict for each invariant. A run that stops early fails every invariant.
     pub fn run(mut self, project: &Project) -> Vec<Result<(), String>> {
         let mut verdicts = vec![Ok(()); self.invariants.len()];
         let ended = self.play(project, &mut verdicts);

@@ -19,7 +19,7 @@ pub(crate) struct Auditor<'a> {
     parent: &'a Pinned,
     rules: &'a Rules,
     env: OnceLock<Result<EvmEnv>>,
-    /// By the transaction's index.
+    /// The accounts that each transaction read, by its index. One that failed its audit is absent.
     accounts: Mutex<HashMap<u64, Vec<Address>>>,
 }
 
@@ -28,8 +28,8 @@ pub(crate) struct Auditor<'a> {
 pub(crate) struct Audited {
     pub(super) real: Transaction,
     pub(super) tx: Message,
-    /// The accounts that it reads, if it comes out as traced when run on the trace's own state. A
-    /// trace hides reads of empty accounts, and shows the coinbase whether or not the code looks.
+    /// The accounts that the transaction reads, or `None` if no run has confirmed its trace. A
+    /// trace hides reads of empty accounts, and lists the coinbase even if no code reads it.
     pub(super) accounts: Option<Vec<Address>>,
 }
 
@@ -41,7 +41,7 @@ impl<'a> Auditor<'a> {
         Self { parent, rules, env: OnceLock::new(), accounts: Mutex::default() }
     }
 
-    /// Whether it comes out as traced.
+    /// Audits `real`, and returns whether running it gives the outcome that its trace states.
     pub(super) fn check(&self, block: &Block, real: &mut Transaction, has_codes: bool) -> bool {
         let env = self.env.get_or_init(|| block.env(self.rules)).as_ref().ok();
         let accounts = env.and_then(|env| self.audit(real, env, block, has_codes));
@@ -53,7 +53,8 @@ impl<'a> Auditor<'a> {
         Audited { tx: real.message(), real, accounts }
     }
 
-    /// Also gives it the empty accounts that the trace hid, and the codes that it sets.
+    /// Runs `real` on its trace, and returns the accounts that it read if the outcomes agree. It
+    /// also adds to `real` the empty accounts that the trace hid, and the codes that the run set.
     fn audit(
         &self,
         real: &mut Transaction,
@@ -64,7 +65,7 @@ impl<'a> Auditor<'a> {
         let (state, tx) = (Traced(&real.pre, block, self.parent), &real.message());
         let (run, reads) = run_unrewarded(&state, env, tx);
         let mut run = match run {
-            // Its trace has to be taken on trust.
+            // This EVM cannot run the transaction, so its trace has to be taken on trust.
             Err(Error::Native(_)) if has_codes => {
                 let paid =
                     fees(&env.block_env, tx, real.outcome.gas_used).map(|fee| fee.0).collect_vec();
@@ -87,7 +88,7 @@ impl<'a> Auditor<'a> {
         if !real.outcome.differences(&run.outcome).is_empty() {
             return None;
         }
-        // Their hashes are among the writes that have just been compared.
+        // The run's codes are right, since their hashes were among the writes just compared.
         real.outcome.codes = run.outcome.codes;
         // Some tracers do not look up an EIP-7702 authority, so one that is absent need not be empty.
         let is_unchanged =

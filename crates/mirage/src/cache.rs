@@ -22,7 +22,7 @@ const CODE_BYTES: u64 = 48 << 20;
 pub struct Pinned {
     pub(super) upstream: Arc<dyn Upstream>,
     pub(super) pin: Pin,
-    /// The hashes of the blocks that it has passed, which upstream may since have replaced.
+    /// The hashes of the blocks before `pin`, kept because upstream may since have replaced them.
     passed: OrdMap<u64, B256>,
     cache: Arc<ReadCache>,
     epoch: u64,
@@ -30,10 +30,10 @@ pub struct Pinned {
     floor: u64,
 }
 
-/// Failures and unknowns are never kept.
+/// The cache that all clones of a [`Pinned`] share. It never keeps a failed or unknown read.
 #[derive(Debug)]
 struct ReadCache {
-    /// The newest epoch. Only its readers add entries that move on.
+    /// The newest epoch. Only readers at this epoch add entries that later epochs may use.
     epoch: RwLock<u64>,
     /// An entry with an epoch in its key is for that epoch alone.
     entries: Cache<(Place, Option<u64>), (Entry, u64)>,
@@ -50,7 +50,7 @@ impl Pinned {
         Self { upstream, pin, passed: OrdMap::new(), cache: cache.into(), epoch: 0, floor: 0 }
     }
 
-    /// Upstream after any other block, for which no entry holds.
+    /// Upstream's state after the block `pin`. No account or slot cached so far is used for it.
     pub fn at(&self, pin: Pin) -> Self {
         let mut newest = self.cache.epoch.write().unwrap_or_else(PoisonError::into_inner);
         *newest += 1;
@@ -62,7 +62,7 @@ impl Pinned {
         self.advance(block, lifetime, |_| {});
     }
 
-    /// Moves past the next block, whose transactions left all that they touched as `seen` has it.
+    /// Moves past the next block, and updates the cache from `seen`, the state that the block left.
     pub(super) fn refresh(&mut self, block: &Block, seen: World, destroys: bool) {
         // No diff shows the slots of a destroyed contract, or who is paid for an uncle.
         let lifetime = if destroys || !block.ommers.is_empty() { 0 } else { u64::MAX };
@@ -93,7 +93,7 @@ impl Pinned {
     fn advance(&mut self, block: &Block, lifetime: u64, update: impl FnOnce(&Self)) {
         let cache = self.cache.clone();
         let mut newest = cache.epoch.write().unwrap_or_else(PoisonError::into_inner);
-        // Once another clone has moved on, the entries have followed that one.
+        // If another clone has moved on first, the entries follow its blocks, so all expire here.
         let lifetime = if *newest == self.epoch { lifetime } else { 0 };
         *newest += 1;
         self.passed.insert(self.pin.number, self.pin.hash);
@@ -127,7 +127,7 @@ impl Pinned {
     }
 }
 
-/// Whether the diffs of transactions show all its changes.
+/// Whether transactions' diffs show every change to `place`. They leave out system calls.
 fn is_traced(place: &Place) -> bool {
     !matches!(place, Place::Slot(address, _) if is_system_contract(*address))
 }

@@ -27,7 +27,7 @@ impl Follower {
                 self.probe(&Tx::call(Address::ZERO, token, "balanceOf(address)", &[&of])?)?;
             Ok(reads.iter().filter_map(Read::key).filter(|key| key.1 != Field::Balance).collect())
         };
-        // What is read for a stranger too is a setting or a rate, and not this holder's.
+        // A slot that is read for any other holder too is a setting or a rate, not this balance.
         let (old, shared) = (balance(self)?, slots(Address::from_word(keccak256(holder)))?);
         for key in slots(holder)?.into_iter().rev().filter(|key| !shared.contains(key)) {
             let word = self.word(key)?;
@@ -48,7 +48,7 @@ impl Follower {
         )))
     }
 
-    /// Makes a Chainlink feed answer with `reading`, until it is given the default one.
+    /// Makes a Chainlink feed answer with `reading`. The default `Reading` ends the override.
     pub fn set_feed(&mut self, feed: Address, reading: Reading) -> Result<()> {
         let aside = Address::from_word(keccak256([b"feed", &feed[..]].concat()));
         let code_of = |address| {
@@ -81,7 +81,7 @@ fn shares_for(
     (balance_with(enough)?.checked_sub(amount)? <= (amount >> 30) + U256::from(2)).then_some(enough)
 }
 
-/// Code that runs the feed's own, which is now at `own`, and changes words of what that returns.
+/// Code that delegates to the feed's original code at `own`, and overwrites parts of its answer.
 #[rustfmt::skip]
 fn overriding(own: Address, Reading { answer, age }: Reading) -> Bytes {
     let answer = answer.map(|answer| [&[PUSH32][..], &answer.to_be_bytes::<32>()].concat());

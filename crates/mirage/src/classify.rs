@@ -49,7 +49,7 @@ impl DiffClassifier {
 }
 
 impl Class {
-    /// The least that a change to this word makes of its contract.
+    /// The lowest class that a contract can have once this field has changed.
     pub(super) fn of_change(field: Field) -> Self {
         match field {
             Field::Balance | Field::Nonce => Self::ReadOnly,

@@ -22,7 +22,7 @@ pub struct CowState {
 }
 
 impl CowState {
-    /// With no writes yet.
+    /// A branch of `baseline` with no writes yet.
     pub fn new(baseline: Arc<Baseline>) -> Self {
         Self { baseline, overlay: DirtyStore::default() }
     }

@@ -1,4 +1,4 @@
-//! Local changes, and the state that they make of another.
+//! Local changes, and the overlay that puts them on top of another state, the one "below".
 
 use alloy_primitives::{Address, B256, U256};
 use imbl::OrdMap;
@@ -17,10 +17,10 @@ pub enum Place {
     Account(Address),
     /// A storage slot.
     Slot(Address, U256),
-    /// The slots of a contract that have no place of their own, where those below must not show.
+    /// All slots of a contract that have no entry of their own. It hides their values below.
     OtherSlots(Address),
-    /// The code of a local account. Nothing reads that account from below again, which is how its
-    /// code would be found.
+    /// The code of a local account. The state below finds a code only by reading its account, which
+    /// no longer happens once the account is local.
     Code(B256, Address),
     /// The hash of a local block.
     BlockHash(u64),
@@ -35,7 +35,7 @@ pub enum Entry {
     Word(U256),
     /// A code.
     Code(Code),
-    /// Nobody knows the value any more.
+    /// The value is unknown, because upstream has destroyed a contract that survives locally.
     Unknown,
 }
 
@@ -136,7 +136,7 @@ impl DirtyStore {
         self.set(key, now.unwrap_or_default(), &[], below)
     }
 
-    /// Adds to a local balance. One that is not local gets its share from below.
+    /// Adds to a balance if it is local. Any other balance gets the amount in the state below.
     pub(super) fn credit(&mut self, address: Address, amount: U256) {
         if let Some(account) = self.account(address) {
             let balance = account.balance.checked_add(amount).unwrap_or(account.balance);
@@ -175,7 +175,7 @@ impl DirtyStore {
         }
     }
 
-    /// Gives `BLOCKHASH` a local block, in place of the one that it no longer reaches.
+    /// Records a local block's hash for `BLOCKHASH`, and drops the one that is now out of range.
     pub(super) fn add_block(&mut self, number: u64, hash: B256) {
         self.0.insert(Place::BlockHash(number), Entry::Word(hash.into()));
         self.0.remove(&Place::BlockHash(number.wrapping_sub(257)));

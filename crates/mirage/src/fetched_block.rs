@@ -1,5 +1,5 @@
-//! A block from upstream, made ready to follow. This takes the network and most of the time, and
-//! needs no local state.
+//! Fetching a block from upstream and auditing its traces. This is the slow part of following a
+//! block, and it needs no local state.
 
 use rayon::prelude::*;
 use shadowtest_evm::{EvmEnv, Result};
@@ -15,7 +15,7 @@ pub struct FetchedBlock {
     pub(super) block: Block,
     pub(super) env: EvmEnv,
     pub(super) transactions: Vec<Audited>,
-    /// What now stands in place of the block that the fork started from, if that was replaced.
+    /// The new starting block, if a reorganisation replaced the one that the fork started from.
     pub(super) new_start: Option<Block>,
     pub(super) base_fee: Option<u64>,
     /// Whether upstream had no later block.
@@ -23,7 +23,7 @@ pub struct FetchedBlock {
 }
 
 impl FetchedBlock {
-    /// The block after `parent`, whether or not it is a child of it.
+    /// Fetches the block with the number after `parent`. After a reorganisation it may be no child.
     pub(super) fn fetch(parent: &Pinned, head: u64, settings: &Settings) -> Result<Self> {
         let (upstream, number) = (&parent.upstream, parent.pin.number + 1);
         let finish = |Recording { block, transactions, .. }, auditor: Auditor<'_>| {
@@ -39,7 +39,7 @@ impl FetchedBlock {
         if let Some(sound) = upstream.unchecked(number, &check)? {
             return finish(sound, auditor);
         }
-        // It may be another block by now.
+        // Upstream may have replaced the block since the first attempt, so the audit starts over.
         let auditor = Auditor::new(parent, &settings.rules);
         let mut recording = upstream.block(number, Detail::Traces)?;
         let each = recording.transactions.par_iter_mut().with_max_len(1);
@@ -52,7 +52,7 @@ impl FetchedBlock {
         &self.block
     }
 
-    /// Shows the block with another base fee, which only local transactions pay.
+    /// Overrides the base fee that clients see. Only local transactions pay the new one.
     #[must_use]
     pub fn with_base_fee(self, base_fee: Option<u64>) -> Self {
         Self { base_fee: self.block.header.base_fee_per_gas.and(base_fee), ..self }

@@ -14,13 +14,13 @@ use crate::router::Route;
 pub struct Followed {
     /// The block as upstream has it, or as a detached fork made it.
     pub block: Arc<Block>,
-    /// The base fee of its local transactions, if that was set to another than the real one.
+    /// The base fee that local transactions paid, if the user overrode the real one.
     pub base_fee: Option<u64>,
     /// The local transactions at its top, each with what it returned or reverted with.
     pub local: Vec<(Transaction, Bytes)>,
     /// The local transactions that can never be included, and why.
     pub dropped: Vec<(B256, Error)>,
-    /// Its own transactions.
+    /// The transactions that the block has upstream.
     pub real: Vec<Real>,
     /// Whether transactions were left out that may have met a local difference.
     pub approximate: bool,
@@ -35,7 +35,7 @@ pub struct Followed {
 /// A real transaction on the fork.
 #[derive(Clone, Debug)]
 pub struct Real {
-    /// As it was upstream.
+    /// The transaction, with the outcome that it had upstream.
     pub tx: Transaction,
     /// What the fork made of it.
     pub fate: Fate,
@@ -59,7 +59,7 @@ pub enum Fate {
 /// How a real transaction fails only on the fork.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Divergence {
-    /// It succeeded upstream.
+    /// It reverts on the fork, but succeeded upstream.
     Reverts,
     /// It cannot be included, for this reason.
     Invalid(String),
@@ -100,7 +100,7 @@ impl Real {
         }
     }
 
-    /// How it has come to fail, if it has.
+    /// How the transaction fails only on the fork, if it does.
     pub fn divergence(&self) -> Option<Divergence> {
         self.fate.divergence(&self.tx)
     }

@@ -25,9 +25,9 @@ pub const RECENT_BLOCKS: usize = 128;
 /// A fork that follows upstream. A clone is a snapshot, and shares all that the two have in common.
 #[derive(Clone, Debug)]
 pub struct Follower {
-    /// Where it stands.
+    /// The fork's head and current state.
     pub now: Position,
-    /// How it follows.
+    /// How the fork follows upstream.
     pub settings: Arc<Settings>,
     /// The block that it forked from.
     pub start: u64,
@@ -37,7 +37,7 @@ pub struct Follower {
     pub watch: WatchList,
     /// What is to be done at the top of the next block.
     pub queue: Actions,
-    /// Where it stood after each recent block before the head.
+    /// A checkpoint for each recent block before the head, by block number.
     pub past: OrdMap<u64, Arc<Checkpoint>>,
 }
 
@@ -48,9 +48,9 @@ pub struct Position {
     pub head: Arc<Block>,
     /// The last block from upstream, which is the head until the fork mines its own.
     pub forked: Arc<Block>,
-    /// The state after that block.
+    /// The fork's state after `head`.
     pub state: HybridDB,
-    /// What has been set since the head, all of which `state` has.
+    /// The settings made since the head. They are already applied to `state`.
     pub sets: Actions,
 }
 
@@ -92,17 +92,17 @@ impl Follower {
         &self.now.head
     }
 
-    /// The state after that block, with what has been set since.
+    /// The state after the head, with what has been set since.
     pub fn state(&self) -> &HybridDB {
         &self.now.state
     }
 
-    /// A branch of that state, which stays at its block.
+    /// A branch of the current state, which stays at this block while the fork moves on.
     pub fn branch(&self) -> CowState {
         CowState::new(Arc::new(self.state().clone()))
     }
 
-    /// The rules of that block, under the local chain id.
+    /// The EVM environment of the head, under the local chain id.
     pub fn env(&self) -> Result<EvmEnv> {
         local_env(&self.now.forked, self.head(), &self.settings)
     }
@@ -122,7 +122,7 @@ impl Follower {
         self.fetch(self.upstream().head()?)?.map(|fetched| self.follow(fetched)).transpose()
     }
 
-    /// The first block that it has not followed of upstream's chain, which ends at `head`.
+    /// Fetches the first block of upstream's chain that the fork lacks. `head` is upstream's head.
     pub fn fetch(&self, head: u64) -> Result<Option<FetchedBlock>> {
         let pinned = &self.now.state.pinned;
         if self.detached || head < self.start {
@@ -236,7 +236,7 @@ impl Follower {
         Block { header, ..empty }
     }
 
-    /// While it follows, a base fee that was set for the head does not last.
+    /// The next block's base fee. While following, it derives from upstream's, never an override.
     pub fn next_base_fee(&self) -> Option<u64> {
         let last = if self.detached { self.head() } else { &self.now.forked };
         self.chain().next_base_fee(&last.header)
@@ -268,7 +268,7 @@ impl Follower {
         (self.now.head, self.now.state, self.now.sets) = (head, state, Actions::default());
     }
 
-    /// Takes back the blocks after `number`. What was done around them is done again in order.
+    /// Undoes the blocks after `number`, and queues the user's actions in them to be redone.
     fn undo_to(&mut self, number: u64) -> usize {
         let undone: Vec<_> = self.past.range(number..).map(|entry| entry.1.clone()).collect();
         for checkpoint in undone.iter().rev() {
@@ -283,7 +283,7 @@ impl Follower {
         undone.len()
     }
 
-    /// Makes again what was set after a block that the head has replaced.
+    /// Redoes the settings that the user made after the block that the head has just replaced.
     fn redo_settings(&mut self) -> Result<()> {
         while let Some((place, Action::Set(setting))) = self.queue.0.get_min().cloned() {
             setting.make(&mut self.now.state.dirty, &self.now.state.pinned)?;
@@ -293,7 +293,7 @@ impl Follower {
         Ok(())
     }
 
-    /// Before its first block a fork has only what was set, which can be set on any other.
+    /// Moves the fork to a new starting block. So far it has only settings, which are queued again.
     fn restart_from(&mut self, start: Block) {
         self.queue = self.now.sets.0.values().chain(self.queue.0.values()).collect();
         let (pinned, head) = (self.now.state.pinned.at(start.pin()), Arc::new(start));
@@ -302,7 +302,7 @@ impl Follower {
     }
 }
 
-/// Two are the same only if they were made as one.
+/// Checkpoints are compared by identity, not by content.
 impl PartialEq for Checkpoint {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
@@ -310,7 +310,8 @@ impl PartialEq for Checkpoint {
 }
 
 impl Position {
-    /// The start of a block after this position, in which upstream's state is that of `real`.
+    /// An executor for the block after this position. `real` gives the block hashes, and the slots
+    /// that a block's opening system calls write.
     pub(super) fn executor<'a>(
         &'a self,
         real: &Block,
@@ -329,7 +330,7 @@ impl Position {
 /// far time has been moved.
 pub fn local_env(real: &Block, block: &Block, settings: &Settings) -> Result<EvmEnv> {
     let (mut env, header) = (real.env(&settings.rules)?, &block.header);
-    // A contract can be impersonated.
+    // EIP-3607 is off so that a contract can be impersonated as a sender.
     (env.cfg_env.chain_id, env.cfg_env.disable_eip3607) = (settings.chain_id, true);
     let at = &mut env.block_env;
     (at.number, at.timestamp) = (U256::from(header.number), U256::from(header.timestamp));

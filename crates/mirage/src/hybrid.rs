@@ -26,7 +26,7 @@ impl HybridDB {
         Self { dirty: DirtyStore::default(), pinned: Pinned::new(upstream, pin, settings.cache) }
     }
 
-    /// The block that its reads are of.
+    /// The upstream block at which this state is read.
     pub fn pin(&self) -> Pin {
         self.pinned.pin
     }

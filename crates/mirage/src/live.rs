@@ -19,12 +19,12 @@ pub struct Poller {
     burst: u64,
     /// Upstream's head at the last poll.
     head: u64,
-    /// What is left of the burst after that poll.
+    /// How many more blocks may be fetched before the next poll.
     left: u64,
     due: Instant,
 }
 
-/// What a [`Poller`] has to say.
+/// The result of one step of a [`Poller`].
 #[derive(Debug)]
 pub enum Progress<B> {
     /// The next block.
@@ -38,7 +38,7 @@ pub enum Progress<B> {
 }
 
 impl Poller {
-    /// It asks again after `interval`, or at once after a burst of `burst` blocks.
+    /// A poller that polls every `interval`, and at once after catching up on `burst` blocks.
     pub fn new(interval: Duration, burst: u64) -> Self {
         Self { interval, burst: burst.max(1), head: 0, left: 0, due: Instant::now() }
     }
@@ -83,7 +83,7 @@ impl Poller {
         }
     }
 
-    /// Holds off for the interval.
+    /// Ends the current burst, and puts off the next poll by one interval.
     pub fn pause(&mut self) {
         (self.left, self.due) = (0, Instant::now() + self.interval);
     }

@@ -47,7 +47,7 @@ impl Recordings {
         })?)
     }
 
-    /// The block before the first.
+    /// The number of the block before the first recorded one, which is where a fork starts.
     pub fn start(&self) -> u64 {
         self.blocks[0].number().saturating_sub(1)
     }

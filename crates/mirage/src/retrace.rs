@@ -9,13 +9,13 @@ use crate::fetched_block::FetchedBlock;
 use crate::follower::{Follower, Position, RECENT_BLOCKS, local_env};
 
 impl Follower {
-    /// Where it stood after a recent block.
+    /// The fork's position after the block `number`, if that block is recent.
     pub fn position(&self, number: u64) -> Option<&Position> {
         let past = || Some(&self.past.get(&number)?.position);
         if number == self.head().header.number { Some(&self.now) } else { past() }
     }
 
-    /// Gives `look` the transaction with this hash, as the block `number` was about to run it.
+    /// Calls `look` with the transaction `hash` of block `number`, and the state that it ran on.
     pub fn retrace<T>(
         &self,
         number: u64,

@@ -1,4 +1,4 @@
-//! The manifest's `[mirage]` section. The command's flags make one too, which has the last word.
+//! The manifest's `[mirage]` section. The command's flags form a second one, which overrides it.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,7 +15,7 @@ use crate::settings::Mode;
 
 macro_rules! section {
     ($($(#[$doc:meta])* $key:ident: $type:ty,)*) => {
-        /// What is said of Mirage. What is left out has its default.
+        /// Mirage's settings as the user gave them. A key that is left out has its default.
         #[derive(Clone, Debug, Default, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub struct Section {
@@ -23,7 +23,7 @@ macro_rules! section {
         }
 
         impl Section {
-            /// With what `fallback` says wherever this says nothing.
+            /// Takes each key that this section leaves out from `fallback`.
             #[must_use]
             pub fn or(self, fallback: &Self) -> Self {
                 Self { $($key: self.$key.or_else(|| fallback.$key.clone()),)* }
@@ -37,11 +37,11 @@ section! {
     trials: bool,
     /// The node to follow.
     rpc_url: Secret,
-    /// The same node's WebSocket, if `rpc_url` is not.
+    /// The WebSocket URL of that node, if `rpc_url` is not one.
     ws_url: Secret,
     /// An Anvil fork to drive, in place of serving one.
     anvil_url: Secret,
-    /// Whose addresses and fees apply.
+    /// The chain whose built-in addresses and fee rules apply.
     chain: Network,
     /// The port to listen on.
     port: u16,
@@ -101,7 +101,7 @@ section! {
 pub struct Secret {
     /// The URL, with its variables not yet filled in.
     pub text: String,
-    /// Where the manifest has it, in bytes.
+    /// The URL's byte offset in the manifest, if it comes from there.
     pub offset: Option<usize>,
 }
 

@@ -13,7 +13,7 @@ use crate::router::{Network, Router};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
-    /// Those that meet a local difference. The rest keep their real outcome.
+    /// The transactions that touch a local difference. The rest keep their real outcome.
     #[default]
     Exact,
     /// Every one. This is the reference, which `Exact` must equal.
@@ -39,11 +39,11 @@ pub struct Settings {
     pub cache_lifetime: u64,
     /// How many contracts can be watched.
     pub max_watched: usize,
-    /// Whose fees and pace local blocks have, unless upstream's chain id is that of a rollup.
+    /// The chain whose fees and block time local blocks have, unless upstream is a known rollup.
     pub network: Network,
     /// Which transactions `watched` mode runs, and what each is.
     pub router: Router,
-    /// Upstream's forks.
+    /// Upstream's hardfork rules.
     pub rules: Rules,
 }
 
@@ -53,7 +53,7 @@ impl Settings {
         state.value(key)?.map_or_else(|| self.allow(&[Unknown::of(key)]).map(|_| empty()), Ok)
     }
 
-    /// How many of these reads had to be taken as empty, or an error if that is not allowed.
+    /// Counts the `unknown` reads that are taken as empty, or fails if the settings forbid that.
     pub fn allow(&self, unknown: &[Unknown]) -> Result<usize> {
         // Calling a precompile loads its account, which does not bear on the answer.
         let is_precompile = |address: &Address| Precompiles::latest().contains(address);

@@ -25,9 +25,9 @@ pub struct WatchList {
 pub struct Watched {
     /// Only a protocol is watched. Of a slot-only contract, only local holdings are followed.
     pub class: Class,
-    /// Whether it is a protocol for which the list had no room.
+    /// Whether the contract is a protocol that is treated as slot-only, because the list was full.
     pub demoted: bool,
-    /// Why all of it is watched, if it is.
+    /// Why the whole contract is watched, if it is.
     pub whole: Option<Interest>,
     /// Its single markets that are watched, and why.
     pub markets: OrdMap<B256, Interest>,
@@ -106,7 +106,7 @@ impl WatchList {
         self.holders.insert(holder);
     }
 
-    /// Takes in a local transaction, and the state that it read. Returns what was demoted.
+    /// Updates the list from a local transaction and its pre-state. Returns the demoted contracts.
     pub fn learn(&mut self, local: &Transaction, pre: &World, settings: &Settings) -> Vec<Address> {
         let logs = &local.outcome.logs;
         let [gave, got] = [0, 1].map(|side| -> BTreeSet<_> {
@@ -125,8 +125,8 @@ impl WatchList {
         classes.filter(is_demoted).map(|(address, _)| address).collect()
     }
 
-    /// Takes note that these logs are of changes that are local. In a contract that is watched,
-    /// their markets would freeze if they were not followed from now on.
+    /// Marks as changed the markets of watched contracts that these logs are about. The logs show
+    /// local changes, so those markets would go stale unless they were followed from now on.
     pub fn spread<'a>(&mut self, logs: impl Iterator<Item = &'a Log>, settings: &Settings) {
         for log in logs {
             let markets = settings.router.markets(log);
@@ -149,7 +149,7 @@ impl WatchList {
         self.contracts.get(&address)?.whole
     }
 
-    /// Why a log that is about these markets matters, if it does.
+    /// Why a log about these `markets` concerns the watch list, if it does.
     pub fn interest_in(&self, log: &Log, markets: &[B256]) -> Option<Interest> {
         let contract = self.contracts.get(&log.address).filter(|it| it.class > Class::ReadOnly)?;
         let held = parties(log).into_iter().flatten().any(|party| self.holds(party));

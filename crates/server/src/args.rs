@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use crate::errors::{Answer, invalid};
 
-/// They are read one by one, so that an error can name the one that is wrong.
+/// A request's arguments, each parsed on demand so that an error can name the wrong one.
 pub(crate) struct Args<'a>(Vec<&'a RawValue>);
 
 impl<'a> Args<'a> {

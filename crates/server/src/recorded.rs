@@ -195,7 +195,7 @@ impl Backend for RecordedChain {
     }
 }
 
-/// `trace` is told whether a diff is wanted.
+/// Answers a request for `prestateTracer`. `trace` is told whether a diff is wanted.
 fn traced(args: &Args<'_>, trace: impl FnOnce(bool) -> Value) -> Answer {
     let options: Value = args.optional(1)?.unwrap_or_default();
     if options["tracer"] != "prestateTracer" {

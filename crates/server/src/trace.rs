@@ -6,7 +6,7 @@ use revm_inspectors::tracing::DebugInspector;
 use shadowtest_evm::exec::{Call, Db, Inspected, JournalView, Message, Observer, Payment, run};
 use shadowtest_evm::{Error, EvmEnv, Result, State, Unknown, exec};
 
-/// The default tracer takes about two kilobytes for each.
+/// The most steps that the default tracer may record. Each takes about two kilobytes.
 const MAX_STEPS: u64 = 500_000;
 
 struct Steps(u64);

@@ -1,4 +1,4 @@
-//! What the user did, at the top of a block.
+//! Running the user's transactions and settings at the top of a block.
 
 use std::collections::BTreeMap;
 
@@ -13,8 +13,8 @@ use crate::action::{Action, Actions};
 use crate::settings::Mode;
 
 impl BlockExecutor<'_> {
-    /// Does what it can of `queue`, in order, but for each sender by nonce. Returns what it took
-    /// from the queue, in the order in which that was done.
+    /// Carries out the actions of `queue` that are due, in order, except that each sender's
+    /// transactions go by nonce. Returns the actions that it took, in the order of execution.
     pub(crate) fn local(&mut self, queue: &mut Actions, env: &EvmEnv) -> Result<Vec<Action>> {
         let (waiting, mut early, mut done) = (queue.clone(), BTreeMap::new(), Vec::new());
         for entry in waiting.0.iter() {

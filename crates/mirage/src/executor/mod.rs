@@ -16,7 +16,7 @@ use crate::router::Route;
 use crate::settings::{Mode, Settings};
 use crate::watch::WatchList;
 
-/// A block under way.
+/// Executes one block on the fork, and holds both the fork's and upstream's mid-block state.
 pub(crate) struct BlockExecutor<'a> {
     pub(super) dirty: DirtyStore,
     pub(super) upstream: MidBlockState<BlockStart<'a>>,
@@ -32,7 +32,7 @@ impl<'a> BlockExecutor<'a> {
         Overlay(&self.dirty, &self.upstream)
     }
 
-    /// Goes through the block's own transactions, as the mode has it.
+    /// Handles the block's real transactions as the mode requires.
     pub(super) fn real(&mut self, transactions: &mut [Audited]) -> Result<Vec<(Fate, Route)>> {
         let block: Vec<_> = transactions.iter().map(|audited| &audited.real).collect();
         let mut routes = self.settings.router.route(&block, &self.watch, &self.dirty);
@@ -44,7 +44,7 @@ impl<'a> BlockExecutor<'a> {
         Ok(fates?.into_iter().zip(routes).collect())
     }
 
-    /// Takes a real transaction that upstream saw end as `real`, and the fork as `local`.
+    /// Applies a real transaction, given its outcome upstream (`real`) and its run here (`local`).
     fn settle(&mut self, real: &Outcome, local: Result<Run>) -> Result<Fate> {
         match local {
             Ok(run) => {

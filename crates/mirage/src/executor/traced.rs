@@ -9,7 +9,7 @@ use crate::dirty::Overlay;
 use crate::followed::Fate;
 
 impl BlockExecutor<'_> {
-    /// Runs those that meet a local difference.
+    /// Runs the transactions that touch a local difference. The rest keep their real outcome.
     pub(super) fn exact(&mut self, transactions: &[Audited]) -> Result<Vec<Fate>> {
         let follow = |audited @ Audited { real, tx, .. }: &Audited| {
             self.upstream.learn(&real.pre);
@@ -21,7 +21,7 @@ impl BlockExecutor<'_> {
         transactions.iter().map(follow).collect()
     }
 
-    /// Runs every one that can run here.
+    /// Runs every transaction on local state, except those that this EVM cannot run.
     pub(super) fn all(&mut self, transactions: &[Audited]) -> Result<Vec<Fate>> {
         let opening = self.dirty.clone();
         let guesses: Vec<_> =

@@ -19,7 +19,7 @@ use crate::watch::{Interest, WatchList};
 struct Holdings<'a>(&'a WatchList, &'a mut U256Set);
 
 impl BlockExecutor<'_> {
-    /// Follows `routes`, and gives the transactions that it runs the traces that it has estimated.
+    /// Treats each transaction as its route says. Those that are run get an estimated trace.
     pub(super) fn watched(
         &mut self,
         transactions: &mut [Audited],
@@ -46,7 +46,7 @@ impl BlockExecutor<'_> {
             fates.push(fate);
         }
 
-        // Nothing keeps other differences current, so they would freeze their owners' state.
+        // Other differences are dropped: no replay would update them, so they would go stale.
         let lasts = |key @ (address, field): Key| {
             opening.has(key)
                 || self.watch.is_watched(address)
@@ -63,7 +63,8 @@ impl BlockExecutor<'_> {
         holdings: &mut U256Set,
     ) -> Result<Fate> {
         let (faithful, meets_difference) = self.estimate(real, tx)?;
-        // It can fail for want of an earlier one that was left out, which matters only to a change.
+        // The estimate can fail because an earlier transaction was skipped. That matters only if
+        // this transaction concerns a contract with local changes.
         let (watch, router) = (&self.watch, &self.settings.router);
         let is_to_change =
             |log| watch.interest_in(log, &router.markets(log)) == Some(Interest::Changed);
@@ -96,10 +97,10 @@ impl BlockExecutor<'_> {
         Ok(Fate::Kept)
     }
 
-    /// Gives `real` its trace. Returns whether that run ended as the receipt says, and whether it
-    /// read a local difference.
+    /// Runs `real` on upstream's state, and stores that run as its trace. Returns whether the run
+    /// ended as the receipt says, and whether it read a local difference.
     fn estimate(&mut self, real: &mut Transaction, tx: &Message) -> Result<(bool, bool)> {
-        // Upstream took it, so its sender had the nonce and the funds, whatever was left out.
+        // Upstream included the transaction, so its sender had the nonce and the funds.
         let sender = self.upstream.account(tx.caller)?.unwrap_or(Account::EMPTY);
         let sender =
             Account { balance: sender.balance.max(tx.most_spent()), nonce: tx.nonce, ..sender };

@@ -10,7 +10,7 @@ use super::{Kind, Strategy};
 /// What a log says that its contract did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Activity {
-    /// Its kind.
+    /// The kind of activity, such as a swap.
     pub kind: Kind,
     /// The markets that it changed, if the contract keeps several apart: pool ids, market ids, or
     /// reserves' addresses as words.
@@ -32,7 +32,7 @@ pub trait Adapter: Debug + Send + Sync {
         None
     }
 
-    /// How its transactions reach a watched contract. Once that has local changes, they are replayed.
+    /// How its transactions reach a watched contract. Local changes there force a replay instead.
     fn strategy(&self) -> Strategy {
         Strategy::Replay
     }
@@ -42,8 +42,8 @@ pub trait Adapter: Debug + Send + Sync {
         Vec::new()
     }
 
-    /// For [`Strategy::Simulate`]: makes the calls that read all the state to copy of a contract,
-    /// or of one market. `call` gives what was returned, if that is anything.
+    /// For [`Strategy::Simulate`]: makes calls that read all the state to be copied of a contract
+    /// or market. `call` returns the output, or `None` if the call fails or has no output.
     fn probe(
         &self,
         _contract: Address,

@@ -54,7 +54,7 @@ impl Catalog {
         catalog
     }
 
-    /// Takes what `other` says in place of its own.
+    /// Merges `other` into this catalog. Where both have an entry, `other` wins.
     pub fn update(&mut self, other: Self) {
         for (name, protocol) in other.protocols {
             self.protocols.entry(name).or_default().update(protocol);
@@ -74,12 +74,12 @@ impl Catalog {
         self.protocols.iter().map(adapter).collect()
     }
 
-    /// A market's id, or a reserve's token as a word.
+    /// Parses a market's id. A reserve is named by its token, whose address becomes the id.
     pub fn market(&self, text: &str) -> Result<B256, String> {
         text.trim().parse().or_else(|_| self.address(text).map(|token| token.into_word()))
     }
 
-    /// An address, or that of the token or feed with this name.
+    /// Parses an address, or looks up the token or feed with this name.
     pub fn address(&self, text: &str) -> Result<Address, String> {
         let text = text.trim();
         let mut named = self.tokens.iter().chain(&self.feeds);
@@ -90,7 +90,7 @@ impl Catalog {
 }
 
 impl Network {
-    /// The one with this chain id.
+    /// The network with this chain id.
     pub fn of(chain_id: u64) -> Option<Self> {
         [Self::Ethereum, Self::Base].into_iter().find(|network| network.spec().id == chain_id)
     }
@@ -103,7 +103,7 @@ impl Network {
         }
     }
 
-    /// The chain id of its forks. That is not anvil's either, since anvil can be upstream.
+    /// The default chain id of a local fork. It differs from anvil's too, as anvil can be upstream.
     pub fn local_chain_id(self) -> u64 {
         match self {
             Self::Ethereum => 7_357_001,

@@ -23,8 +23,8 @@ pub use self::protocol::Protocol;
 use crate::dirty::DirtyStore;
 use crate::watch::{Interest, WatchList};
 
-/// What a transaction does. One that does several things is the first of them, and that is also
-/// the order in which a full block keeps them.
+/// What a transaction does. If several kinds apply, the first one here counts. When a block has
+/// more than `max_transactions`, earlier kinds are also preferred.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -80,7 +80,7 @@ pub enum Dropped {
     AfterFailure,
 }
 
-/// The router's word on one transaction.
+/// The router's decision about one transaction.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Route {
     /// What it does.
@@ -89,7 +89,7 @@ pub struct Route {
     pub protocol: Option<String>,
     /// What is done about it.
     pub strategy: Strategy,
-    /// Why that is nothing, although it was selected.
+    /// Why the transaction is skipped although it was selected.
     pub dropped: Option<Dropped>,
 }
 
@@ -97,7 +97,7 @@ pub struct Route {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RouterOptions {
-    /// Select all that these accounts send.
+    /// Select every transaction that these accounts send.
     #[serde(with = "As::<Vec<Pasted>>")]
     pub senders: Vec<Address>,
     /// Select all calls of these functions.
@@ -105,19 +105,19 @@ pub struct RouterOptions {
     pub selectors: Vec<Selector>,
     /// Strategies in place of the adapters'.
     pub strategies: BTreeMap<Kind, Strategy>,
-    /// The most to keep of a block. They stay in their order.
+    /// The most transactions to keep of a block. They stay in their order.
     pub max_transactions: Option<usize>,
     /// The kinds to keep first.
     pub priorities: Vec<Kind>,
-    /// Drop those that used less gas.
+    /// Drop transactions that used less gas than this.
     pub least_gas: u64,
-    /// Drop those that used more gas.
+    /// Drop transactions that used more gas than this.
     pub gas_cap: Option<u64>,
-    /// Drop those that only send ether.
+    /// Drop transactions that only send ether.
     pub skip_plain_transfers: bool,
     /// Give a sender the ether that it lacks locally.
     pub fund_senders: bool,
-    /// Drop the rest of a block once one has diverged.
+    /// Drop the rest of a block once a transaction has diverged.
     pub stop_at_failure: bool,
 }
 
@@ -126,7 +126,7 @@ pub struct RouterOptions {
 pub struct Router {
     /// What is selected and dropped.
     pub options: RouterOptions,
-    /// The protocols that it knows. An earlier one has the first say.
+    /// The known protocols. If several recognise a log or a call, the earliest wins.
     pub adapters: Vec<Arc<dyn Adapter>>,
 }
 
@@ -138,7 +138,7 @@ impl Router {
         watch: &WatchList,
         dirty: &DirtyStore,
     ) -> Vec<Route> {
-        // A transaction may rest on its sender's earlier ones, such as an approval.
+        // Go backwards: a replay may need its sender's earlier transactions, such as an approval.
         let mut senders = AddressSet::default();
         let route = |tx: &&Transaction| {
             let (route, interest) = self.route_one(tx, watch, dirty, senders.contains(&tx.sender));
@@ -181,7 +181,7 @@ impl Router {
         let (kind, adapter) =
             self.classify(to, input, logs.iter().filter_map(|log| log.1.as_ref()));
 
-        // A transaction's recipient misses every routed swap, so its logs count too.
+        // The recipient alone would miss swaps that go through a router, so logs count too.
         let is_local = |address| {
             dirty.account(address).is_some_and(|it| !it.has_code()) || watch.holds(address)
         };
@@ -224,7 +224,7 @@ impl Router {
         (route, interest)
     }
 
-    /// By its logs, or where they say little, by the function that it calls.
+    /// Classifies a transaction by its logs, or by its function if the logs show at most transfers.
     fn classify<'a>(
         &'a self,
         to: Option<Address>,

@@ -44,14 +44,14 @@ pub struct Protocol {
     pub thresholds: BTreeMap<String, U256>,
 }
 
-/// Events that mean the same.
+/// A group of events that the router treats alike.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Events {
     kind: Kind,
-    /// The topics that name a market.
+    /// The positions of the topics that name a market.
     markets: Vec<usize>,
-    /// How many topics they have, where another standard has the same signature.
+    /// The number of topics to require, where another standard has an event of this signature.
     topics: Option<usize>,
     signatures: Vec<String>,
 }
@@ -62,7 +62,7 @@ pub struct Events {
 pub struct Probe {
     /// A function that takes the market, or nothing.
     call: String,
-    /// The word of the first probe's answer that has its callee, if that is another contract.
+    /// If another contract is to be called, the word of the first probe's output that names it.
     at: Option<u8>,
 }
 
@@ -80,7 +80,7 @@ struct Described {
 }
 
 impl Protocol {
-    /// Takes what `other` says in place of its own, and adds to its lists.
+    /// Merges `other` into this protocol. Its addresses and single values win. Other lists grow.
     pub fn update(&mut self, other: Self) {
         self.addresses = other.addresses.or(self.addresses.take());
         self.factory = other.factory.or(self.factory);

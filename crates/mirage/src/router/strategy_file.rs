@@ -304,7 +304,7 @@ impl Reader<'_> {
                 self.pools("uniswap-v2", "getPair(address,address)", tokens, &[None], &name)
             }
             Some("uniswap-v4") => {
-                // There, ether is not wrapped.
+                // Uniswap V4 holds ether unwrapped, under the zero address.
                 let currencies =
                     [0, 1].map(|at| if symbols[at] == "eth" { Address::ZERO } else { tokens[at] });
                 fees.into_iter()
@@ -372,7 +372,8 @@ fn is_uniswap(venue: Option<&str>) -> bool {
     venue.is_some_and(|venue| venue.starts_with("uniswap"))
 }
 
-/// As `0.05%`, `5bps`, `5 bps` or `fee 500`. Beside a word such as `slippage`, a figure is no fee.
+/// Whether `words` name this fee, as `0.05%`, `5bps`, `5 bps` or `fee 500`. A figure beside a word
+/// such as `slippage` is not a fee.
 fn states_fee(words: &[&str], fee: u32) -> bool {
     const BESIDE_FEES: &str =
         "fee fees tier tiers pool pools pair and or on at in the via with uniswap v3 v4";
@@ -394,7 +395,7 @@ fn states_fee(words: &[&str], fee: u32) -> bool {
     })
 }
 
-/// That of a V4 pool without hooks.
+/// The id of a Uniswap V4 pool without hooks.
 fn pool_id(mut currencies: [Address; 2], (fee, spacing): (u32, u32)) -> B256 {
     currencies.sort();
     let key = [

@@ -14,7 +14,7 @@ use crate::follower::Follower;
 use crate::recordings::Recordings;
 use crate::settings::{Mode, Settings};
 
-/// Changes are seeded by the block's number.
+/// Follows a block in `exact` and `all` mode, after local changes seeded by the block's number.
 pub(super) fn exact_equals_all(stored: &Arc<Stored>) -> Result<usize, String> {
     let follow = || -> Result<_> {
         let (upstream, changes) =
@@ -102,7 +102,7 @@ pub(super) fn agree(
     Ok(())
 }
 
-/// There are more threads than most machines have cores, so that runs are interrupted anywhere.
+/// Compares a run on one thread with a run on four, which interleave even on a small machine.
 pub(super) fn run_both_ways(
     world: &World,
     env: &EvmEnv,
@@ -121,7 +121,7 @@ pub(super) fn run_both_ways(
 }
 
 /// The bits to flip in the coinbase's balance, and in one in a hundred of the words that the block
-/// reads or writes. What it only writes was empty, and no trace shows it.
+/// reads or writes. Writes count because a trace leaves out a word that was empty before.
 fn changes(stored: &Stored) -> Result<Vec<(Key, U256)>> {
     let (recording, mut rng) = (stored.recording()?, fastrand::Rng::with_seed(stored.number()));
     let used = recording

@@ -1,4 +1,4 @@
-//! Branches, held against whole copies of their baseline.
+//! Branches, compared with full copies of their baseline.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::dirty::Place;
 use crate::follower::Follower;
 use crate::settings::Settings;
 
-/// A branch, the same as a whole copy, and the places that it has written.
+/// A branch, a full copy that must equal it, and the places that the branch has written.
 #[derive(Clone)]
 struct BranchModel(CowState, World, BTreeSet<Place>);
 

@@ -1,4 +1,4 @@
-//! What must hold of the fork itself, as the `mirage::` trials check it.
+//! The engine's self-tests, which run as the `mirage::` trials.
 
 mod blocks;
 mod branches;
@@ -35,7 +35,7 @@ const RECORDED: [(&str, OnRecording); 2] = [
     ("parallel_equals_sequential", blocks::parallel_equals_sequential),
 ];
 
-/// One `mirage::` trial. It is shown as the rest of its name.
+/// One self-test. It is displayed as its trial's name without the `mirage::` prefix.
 #[derive(Clone, Debug)]
 pub struct SelfTest(&'static str, Subject);
 
@@ -46,9 +46,9 @@ enum Subject {
 }
 
 impl SelfTest {
-    /// Those on generated input, and those on each whole block of `recordings`.
+    /// The self-tests on generated input, and those on each whole block of `recordings`.
     pub fn all(recordings: &RecordingSet) -> impl Iterator<Item = Self> {
-        // No block comes before the first, so there is nothing to fork from.
+        // Block 0 has no parent to fork from.
         let whole = recordings.readable.iter().filter(|it| it.is_whole() && it.number() > 0);
         let recorded = whole.flat_map(|stored| {
             RECORDED.map(|(name, check)| Self(name, Subject::OnRecording(check, stored.clone())))
@@ -59,7 +59,7 @@ impl SelfTest {
             .chain(recorded)
     }
 
-    /// Checks it, and returns how many reads outside the recording were taken as empty.
+    /// Runs the self-test, and returns how many reads outside the recording were taken as empty.
     pub fn check(&self) -> Result<usize, String> {
         match &self.1 {
             Subject::Generated(check) => check().map(|()| 0),
@@ -77,7 +77,7 @@ impl fmt::Display for SelfTest {
     }
 }
 
-/// A failure shows the smallest input that it could be shrunk to.
+/// Checks a property on seeded inputs. A failure shows the smallest input that shrinking found.
 fn for_all<S: Strategy>(
     inputs: S,
     holds: impl Fn(S::Value) -> TestCaseResult,

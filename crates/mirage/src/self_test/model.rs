@@ -1,5 +1,5 @@
-//! A chain in memory with so few accounts that its transactions collide, and which counts what it
-//! is asked.
+//! An upstream chain in memory, with so few accounts that its transactions conflict. It records
+//! each request for state.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -93,7 +93,7 @@ pub(super) enum Operation {
         user: u8,
         slot: u8,
     },
-    /// As a token does, or as a singleton does between its markets.
+    /// Moves an amount in the ledger, and logs it as a token or as a singleton would.
     Book {
         user: u8,
         amount: u8,
@@ -109,7 +109,7 @@ pub(super) fn slot(contract: Address, slot: u8) -> Key {
     (contract, Field::Slot(U256::from(slot)))
 }
 
-/// Every word that a move can change.
+/// Every word that a [`ModelTx`] can change.
 pub(super) fn keys() -> Vec<Key> {
     let users =
         (0..FUNDED + 2).flat_map(|at| [(user(at), Field::Balance), (user(at), Field::Nonce)]);

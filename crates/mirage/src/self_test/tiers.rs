@@ -77,7 +77,7 @@ pub(super) fn expiry_refetches() -> Result<(), String> {
     })
 }
 
-/// A state stays at its block while upstream moves on, and a fork that shares its cache does too.
+/// A state stays at its block while upstream moves on, even if it shares a following fork's cache.
 pub(super) fn historical_reads_are_pinned() -> Result<(), String> {
     let blocks = prop::collection::vec((any_moves(), any_key(), any_key()), 1..8);
     for_all((any_moves(), blocks), |(first, blocks)| {

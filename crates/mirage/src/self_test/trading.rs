@@ -62,7 +62,7 @@ pub(super) fn aggregated_swap_is_applied() -> Result<(), String> {
     })
 }
 
-/// Across reorganisations, both equal a plain run of the blocks that the fork ends up with.
+/// Across reorganisations, `exact` and `all` mode both equal a plain run of the final blocks.
 pub(super) fn exact_equals_all() -> Result<(), String> {
     let change = prop::option::of((any_key(), 0..3_u64));
     let round = (change, any_moves(), 0..3_usize, prop::collection::vec(any_moves(), 3..5));
@@ -95,7 +95,7 @@ pub(super) fn exact_equals_all() -> Result<(), String> {
             for key in keys() {
                 prop_assert_eq!(Some(forks[0].word(key)?), world.word(key), "{:?}", key);
             }
-            // Two blocks bury a change deeper than the next reorganisation, which would move it.
+            // Two more blocks put the change out of reach of the next reorganisation.
             if let Some((key, value)) = change.map(|(key, value)| (key, U256::from(value))) {
                 forks.iter_mut().try_for_each(|fork| fork.set(key, value))?;
                 world.set(key, value);

@@ -1,4 +1,4 @@
-//! Running a transaction to no effect.
+//! Simulating a transaction, for `eth_call`, gas estimates and access lists.
 
 use alloy_primitives::{Address, TxKind, U64, U256};
 use alloy_rpc_types_eth::state::{AccountOverride, StateOverride};
@@ -15,7 +15,7 @@ use super::{Backend, StateAt, Table};
 use crate::args::Args;
 use crate::errors::{Answer, failure, invalid, succeeded};
 
-/// As on geth.
+/// The most gas that a simulation gets, as on geth.
 const MOST_GAS: u64 = 50_000_000;
 
 pub(crate) const CALLS: Table = &[
@@ -108,7 +108,7 @@ impl<'a> Simulation<'a> {
         Ok(Self { state, env, tx: chain.message(tx), chain, cap })
     }
 
-    /// The least gas with which it succeeds.
+    /// The least gas with which the call succeeds.
     pub(crate) fn estimate(mut self) -> Answer<u64> {
         let mut enough = self.tx.gas_limit.min(self.cap);
         self.tx.tx.gas_limit = enough;
@@ -117,7 +117,7 @@ impl<'a> Simulation<'a> {
             return Err(failure(format!("gas required exceeds allowance ({enough})")));
         }
         let used = succeeded(run)?.outcome.gas_used;
-        // Most need what they use, and few need twice that.
+        // Most calls need only the gas that they use, and few need more than twice that.
         let (mut short, mut guesses) = (used - 1, [used, 2 * used].into_iter());
         while short + 1 < enough {
             let gas = guesses.next().filter(|gas| *gas < enough).unwrap_or(short.midpoint(enough));
@@ -135,8 +135,8 @@ impl<'a> Simulation<'a> {
         Ok(enough)
     }
 
-    /// Fails unless this state may be taken for empty. No gas is paid for, so it does not matter what
-    /// the sender, the coinbase or a precompile has.
+    /// Fails unless the `unknown` state may be read as empty. The accounts of the sender, the
+    /// coinbase and precompiles are exempt, since nearly every call loads them.
     pub(crate) fn allow(&self, mut unknown: Vec<Unknown>) -> Answer<()> {
         let unpaid = [self.tx.caller, self.env.block_env.beneficiary];
         let is_idle = |at: &Address| unpaid.contains(at) || Precompiles::latest().contains(at);

@@ -35,10 +35,10 @@ pub(crate) trait Backend {
     fn head(&self) -> u64;
     fn gas_price(&self) -> Answer<u128>;
 
-    /// The number of a block. `None` is a hash that it does not have.
+    /// The number of the block `id`, or `None` for an unknown hash. That block need not exist.
     fn resolve(&self, id: BlockId) -> Answer<Option<u64>>;
     fn block(&self, id: BlockId) -> Answer<Option<Arc<BlockView>>>;
-    /// What it has ready as the answer for a block without its transactions' bodies.
+    /// A ready answer for a block without transaction bodies. On `None`, the caller asks `block`.
     fn brief_block(&self, id: BlockId) -> Answer<Option<Value>>;
     /// The block that has the transaction with this hash. Its other transactions may be left out.
     fn block_with(&self, transaction: B256) -> Answer<Option<Arc<BlockView>>>;
@@ -49,7 +49,7 @@ pub(crate) trait Backend {
     /// The state after a block. The pending block leaves out what a transaction with the sender and
     /// nonce in `replacing` would replace.
     fn state(&self, id: BlockId, replacing: Option<(Address, u64)>) -> Answer<StateAt<'_>>;
-    /// Fails unless this state, which it does not have, may be taken for empty.
+    /// Fails unless the `unknown` state, which the backend lacks, may be read as empty.
     fn allow(&self, unknown: &[Unknown]) -> Answer<()>;
 
     /// The accounts that it has keys for.
@@ -62,7 +62,7 @@ pub(crate) trait Backend {
         Vec::new()
     }
 
-    /// A transaction that it has only heard of.
+    /// A transaction that is pending upstream, and that the backend has relayed to subscribers.
     fn relayed(&self, _hash: B256) -> Option<Value> {
         None
     }
@@ -72,7 +72,7 @@ pub(crate) trait Backend {
         Ok(None)
     }
 
-    /// A call under its chain's rules.
+    /// Makes `tx` the message of a call, under the chain's own rules if it is a rollup.
     fn message(&self, tx: TxEnv) -> Message {
         tx.into()
     }

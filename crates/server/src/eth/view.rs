@@ -13,7 +13,7 @@ use shadowtest_rpc::answers;
 #[derive(Debug)]
 pub(crate) struct BlockView {
     pub(crate) shown: Recording,
-    /// Its header as the real transactions ran under it.
+    /// The block as its real transactions saw it, without an overridden base fee.
     pub(crate) real: Block,
     /// How many of its transactions are local.
     pub(crate) local: usize,

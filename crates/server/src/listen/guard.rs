@@ -8,7 +8,7 @@ use http::{HeaderValue, StatusCode, Uri};
 use jsonrpsee::server::{HttpBody, HttpRequest, HttpResponse};
 use tower_http::validate_request::ValidateRequest;
 
-/// Refuses foreign origins and host names, but for these origins.
+/// Refuses foreign host names, and foreign origins other than the listed ones.
 #[derive(Clone, Debug)]
 pub(super) struct Guard(pub(super) Arc<[String]>);
 
@@ -30,7 +30,7 @@ impl Guard {
     }
 }
 
-/// Any other name may be one that a page has pointed at loopback.
+/// Allows only IP addresses and local names, since a page can point its own name at loopback.
 fn allows_host(host: &str) -> bool {
     let allowed =
         |name: &str| ip(name).is_some() || is_localhost(name) || name == "host.docker.internal";

@@ -10,7 +10,7 @@ use shadowtest_mirage::Follower;
 
 const BALANCE: U256 = uint!(10_000_000_000_000_000_000_000_U256);
 
-/// Those of the mnemonic `test test … junk`.
+/// The keys of the mnemonic `test test … junk`.
 const KEYS: [B256; 10] = [
     b256!("ac0974bec39a17e36ba4a6b4d238ff944bacb478cbed5efcae784d7bf4f2ff80"),
     b256!("59c6995e998f97a5a0044966f0945389dc9e86dae88c7a8412f4603b6b78690d"),
@@ -29,12 +29,12 @@ pub(super) static ACCOUNTS: LazyLock<[Address; 10]> = LazyLock::new(|| {
     KEYS.map(|key| signer(key).expect("the keys are valid"))
 });
 
-/// `None` if it is no development account.
+/// Signs `hash`, or returns `None` if `account` is not a development account.
 pub(super) fn sign(account: Address, hash: B256) -> Option<Signature> {
     sign_message(KEYS[ACCOUNTS.iter().position(|known| *known == account)?], hash).ok()
 }
 
-/// Makes each a plain funded account, unless it is one already, as on a development chain.
+/// Makes each development account a plain funded account, unless it is one already.
 pub(super) fn fund(fork: &mut Follower) -> Result<()> {
     let accounts = ACCOUNTS.par_iter().map(|address| fork.state().account(*address));
     for (address, account) in ACCOUNTS.iter().zip(accounts.collect::<Result<Vec<_>>>()?) {
@@ -42,8 +42,8 @@ pub(super) fn fund(fork: &mut Follower) -> Result<()> {
         if account.has_code() || account.balance < BALANCE / U256::from(100) {
             fork.fund(*address, BALANCE)?;
         }
-        // On public chains these are delegated to sweepers. With another nonce, the real
-        // transactions that would delegate them again are invalid.
+        // On public chains these accounts are delegated to sweepers (EIP-7702). Resetting the nonce
+        // invalidates the real authorisations that would delegate them again.
         if account.has_code() {
             fork.set_code(*address, Bytes::new())?;
             fork.set((*address, Field::Nonce), U256::ZERO)?;

@@ -18,7 +18,7 @@ use crate::errors::{Answer, failure};
 use crate::eth::{Backend, BlockView, StateAt};
 
 impl Backend for Chain {
-    // Hardhat's helpers send no control to a node whose name starts otherwise.
+    // Hardhat's helpers refuse a node whose name has no prefix that they know, such as `anvil`.
     fn client(&self) -> &'static str {
         "anvil-compatible shadowtest-mirage"
     }
@@ -35,7 +35,7 @@ impl Backend for Chain {
         Ok(u128::from(self.next_base_fee().unwrap_or_default()) + self.tip())
     }
 
-    /// `pending` is the head here.
+    /// `pending` resolves to the head. Only `block` and `state` build the pending block.
     fn resolve(&self, id: BlockId) -> Answer<Option<u64>> {
         let back = |blocks| self.number().saturating_sub(blocks).max(self.fork.start);
         Ok(Some(match id {

@@ -34,7 +34,7 @@ pub(super) struct Chain {
     pub(super) fork: Follower,
     pub(super) origin: ForkOrigin,
     pub(super) controls: Controls,
-    /// Whether it waits to be asked for each block.
+    /// Whether the fork follows past blocks on demand, rather than upstream's head as it grows.
     pub(super) plays_history: bool,
     pub(super) is_branch: bool,
     /// The recent blocks. A branch has no store, so it keeps all of its own.
@@ -46,7 +46,7 @@ pub(super) struct Chain {
     /// The rules of the head, and its answer to `eth_getBlockByNumber`.
     pub(super) env: Arc<EvmEnv>,
     pub(super) head_json: Arc<Value>,
-    /// The blocks that the change in hand has added.
+    /// The blocks that the current update has added. The hub takes them before it publishes.
     pub(super) news: Vec<Arc<Followed>>,
 }
 
@@ -63,9 +63,9 @@ pub(super) struct Shared {
     pub(super) relay: Relay,
     pub(super) driver: Option<Driver>,
     pub(super) url: OnceLock<String>,
-    /// Whether it started during an outage, with state that has yet to be held against upstream.
+    /// Whether the node started during an outage, so its state was not checked against upstream.
     pub(super) is_unchecked: bool,
-    /// Earlier blocks as upstream has them, and forks of it from before this one.
+    /// Caches of upstream's older blocks, and of forks at blocks up to this fork's start.
     pub(super) old_blocks: Cache<u64, Arc<Recording>>,
     pub(super) old_forks: Cache<u64, Follower>,
 }
@@ -158,7 +158,7 @@ impl Chain {
         Some(self.controls.base_fee.map_or(usual, |(fee, _)| fee))
     }
 
-    /// The median tip of the last real block, as far as that is at hand.
+    /// The median tip of the last real block, or one gwei if it has no transactions in memory.
     pub(super) fn tip(&self) -> u128 {
         let last =
             self.blocks.get(&self.fork.now.forked.header.number).and_then(|mined| mined.view.get());
@@ -166,7 +166,7 @@ impl Chain {
             .map_or(GWEI, |view| view.tips(&[50.0])[0].max(1))
     }
 
-    /// As it would be with the pending transactions in one more block.
+    /// A copy of the chain with one more block, mined from the pending transactions.
     pub(super) fn with_pending_block(&self) -> Result<Self> {
         let mut pending = self.clone();
         let followed = pending.fork.mine(self.next_block())?;
@@ -174,7 +174,7 @@ impl Chain {
         Ok(pending)
     }
 
-    /// As on anvil, only the clock and the base fee go back with the state.
+    /// Reverts to `snapshot`. As on anvil, of the controls only the clock and the base fee go back.
     pub(super) fn revert_to(&mut self, snapshot: &Self) {
         let (kept, now) = (self.kept_of(snapshot), std::mem::replace(self, snapshot.clone()));
         let Controls { clock_offset, next_timestamp, base_fee, .. } = self.controls;
@@ -183,13 +183,13 @@ impl Chain {
         self.rewinds.push_back(kept);
     }
 
-    /// The last block that it still has of what it was `earlier`.
+    /// The number of the last block of `earlier` that no revert or reorganisation has since undone.
     pub(super) fn kept_of(&self, earlier: &Self) -> u64 {
         let since = self.rewinds.iter().rev().take(self.rewinds.len() - earlier.rewinds.len());
         since.copied().fold(earlier.number(), u64::min)
     }
 
-    /// Lets go of the blocks that the store has, or upstream.
+    /// Drops older blocks from memory, since the store and upstream can give them again.
     pub(super) fn trim(&mut self) {
         let oldest = self.number().saturating_sub(WHOLE_BLOCKS);
         while let Some(number) =

@@ -12,7 +12,7 @@ use shadowtest_recording::Block;
 pub(super) struct Controls {
     pub(super) impersonated: OrdSet<Address>,
     pub(super) impersonates_all: bool,
-    /// Whether a transaction waits for a block, where it would be mined at once.
+    /// Whether automine is off, so that a sent transaction waits for the next block.
     pub(super) manual_mining: bool,
     pub(super) mining_interval: Option<Duration>,
     /// The interval that the settings gave at the last start.
@@ -30,7 +30,8 @@ pub(super) struct Controls {
 }
 
 impl Controls {
-    /// What a client has set lasts through a restart, and what the settings have set does not.
+    /// Applies the configured block time at a start. If neither this start nor the last had one,
+    /// the interval that a client has set stays.
     pub(super) fn start_with(&mut self, block_time: Option<Duration>) {
         if std::mem::replace(&mut self.block_time, block_time).or(block_time).is_some() {
             (self.mining_interval, self.manual_mining) = (block_time, block_time.is_some());
@@ -45,7 +46,7 @@ impl Controls {
         self.clock_offset = i64::try_from(time).unwrap_or(i64::MAX) - real_time() as i64;
     }
 
-    /// Makes a detached fork's next block as set. It comes with its parent's time.
+    /// Sets a detached fork's next time, coinbase and gas limit. `block` has its parent's time.
     pub(super) fn shape(&self, block: &mut Block) {
         let header = &mut block.header;
         let by_interval =
@@ -56,7 +57,7 @@ impl Controls {
         header.gas_limit = self.gas_limit.unwrap_or(header.gas_limit);
     }
 
-    /// Lets go of what was only for the block that has just been made.
+    /// Clears the controls that applied only to the block that has just been made.
     pub(super) fn pass_block(&mut self) {
         self.base_fee =
             self.base_fee.map(|(fee, blocks)| (fee, blocks - 1)).filter(|set| set.1 > 0);

@@ -21,8 +21,8 @@ use super::chain::Chain;
 use super::launch::Launch;
 use super::report;
 
-/// An account on the Anvil that says how far it has been driven. That lasts exactly as long as the
-/// state that it is about.
+/// An account on the Anvil whose slots record how far the Anvil has been driven. Kept there, the
+/// record lasts exactly as long as the state that it describes.
 const BOOKMARK: Address = address!("000000000000000000000000000000006d697261");
 
 /// The slots of [`BOOKMARK`].
@@ -30,7 +30,7 @@ const BOOKMARK: Address = address!("000000000000000000000000000000006d697261");
 enum Mark {
     Hash,
     Number,
-    /// Set while automatic mining is off only for our sake.
+    /// Set while the driver has turned automine off, and still has to turn it on again.
     OwesAutomine,
 }
 
@@ -155,7 +155,7 @@ impl Driver {
             self.set_bookmark(Mark::OwesAutomine, U256::ONE)?;
             self.command("evm_setAutomine", json!([false]))?;
         }
-        // Marked first, since a block that is cut short does less harm than one that is sent twice.
+        // The bookmark moves first, since half a block does less harm than one that is sent twice.
         self.set_bookmark(Mark::Hash, hash)?;
         self.set_bookmark(Mark::Number, U256::from(followed.block.header.number))?;
         let replayed = self.replay(chain, followed, &replays);
@@ -259,7 +259,7 @@ impl Driver {
         }
     }
 
-    /// All pay the same price, so that Anvil keeps them in the order in which they came.
+    /// Sends a replay. All replays pay one price, so that Anvil mines them in the order sent.
     fn send(&self, chain: &Chain, Real { tx, .. }: &Real) -> Result<B256> {
         let (envelope, price) =
             (&tx.envelope, chain.fork.head().header.base_fee_per_gas.unwrap_or_default());
@@ -287,7 +287,7 @@ impl Driver {
         self.call("eth_sendUnsignedTransaction", json!([request]))
     }
 
-    /// One that did not fit in the block is mined in another.
+    /// Whether a replay succeeded. If it did not fit in the block, another block is mined for it.
     fn succeeded(&self, hash: B256) -> Result<bool> {
         let receipt = || self.call::<Value>("eth_getTransactionReceipt", json!([hash]));
         let mined_later = |_| self.command("evm_mine", json!([])).and_then(|()| receipt());
@@ -295,7 +295,7 @@ impl Driver {
         Ok(receipt().or_else(mined_later).inspect_err(abandon)?["status"] == "0x1")
     }
 
-    /// Sets all of `world` on the Anvil, but for what is local there.
+    /// Copies `world` to the Anvil, except the words that are local there.
     fn copy(&self, chain: &Chain, world: &World) -> Result<()> {
         for ((address, field), value) in
             world.words().filter(|(key, _)| !chain.driven.contains(key))
@@ -337,7 +337,7 @@ impl Driver {
     }
 }
 
-/// A replay has no signature, and offers the base fee to the wei.
+/// Whether the driver sent `tx`. A replay has no valid signature, and offers exactly the base fee.
 fn is_replay(tx: &Transaction, block: &Block) -> bool {
     let is_signed = matches!(&tx.envelope, Envelope::BuiltIn(it) if it.recover_signer().is_ok_and(|signer| signer == tx.sender));
     !is_signed && tx.envelope.max_fee_per_gas() == block.header.base_fee_per_gas.unwrap_or(0).into()

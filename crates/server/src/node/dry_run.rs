@@ -12,8 +12,8 @@ use super::source::UpstreamSource;
 use super::store::{Cursor, Store};
 use super::{accounts, open};
 
-/// Goes from the saved state, or else from where a fresh fork would start, to upstream's head and
-/// by `max_gap` blocks at most. A live fork with no state shows the last block.
+/// Reports what a fork would execute, for at most `max_gap` blocks, from the saved state or else
+/// from where a fresh fork would start. A live fork with no state shows the last block.
 pub fn dry_run(launch: &Launch, mut say: impl FnMut(String)) -> Result<()> {
     let source = Arc::new(UpstreamSource::open(launch)?);
     let (head, upstream_id) = (source.head()?, source.chain_id()?);

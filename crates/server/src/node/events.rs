@@ -55,7 +55,7 @@ impl Events {
         let path = self.folder.join(format!("mirage-{}-{}.jsonl", self.chain, &time[..10]));
         let line = Line { time, level, event, chain: &self.chain, tick: &tick, fields: fields() };
         let line = serde_json::to_string(&line).unwrap_or_default() + "\n";
-        // A full disk stops the fork at its next save, which says so.
+        // Write errors are ignored here, since the fork's next save reports a full disk.
         let mut file = lock(&self.file);
         if file.as_ref().is_none_or(|(open, _)| *open != path) {
             *file =

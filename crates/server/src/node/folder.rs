@@ -69,8 +69,8 @@ pub fn stats(launch: &Launch) -> Result<Value> {
     )
 }
 
-/// Has a chain fork afresh, now if it is running and otherwise when it next starts. Returns what
-/// there is to say of that.
+/// Makes a chain fork afresh, now if it is running and otherwise when it next starts. Returns a
+/// message for the user.
 pub fn reset(launch: &Launch) -> Result<String> {
     let path = launch.state_file();
     if !path.exists() {
@@ -96,7 +96,7 @@ pub fn reset(launch: &Launch) -> Result<String> {
     Ok(format!("the next start forks afresh; the old state is kept in {}", aside.display()))
 }
 
-/// The chain's process, if one has said where it listens and still has the folder.
+/// A client for the chain's process, if that has announced its URL and still locks the folder.
 fn running(launch: &Launch) -> Option<Node> {
     let path = launch.folder().join("lock");
     File::open(&path).ok()?.try_lock_shared().err()?;

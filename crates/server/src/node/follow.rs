@@ -11,7 +11,7 @@ use super::hub::Hub;
 use super::open::{fork_afresh, staleness};
 use super::report;
 
-/// The longest that it sleeps before it looks whether it is to stop, or the pace has changed.
+/// The longest that the thread sleeps before it checks for a stop or a change of pace.
 const NAP: Duration = Duration::from_millis(20);
 
 pub(super) fn run(hub: &Hub, stopping: &AtomicBool) {
@@ -64,7 +64,8 @@ fn poll(hub: &Hub, poller: &mut Poller) -> Result<()> {
     Ok(())
 }
 
-/// It has been taking transactions, so it catches up however far behind it is.
+/// Checks state that was resumed during an outage against upstream. The fork has been taking
+/// transactions since, so `max_gap` does not apply.
 fn check(hub: &Hub) -> Result<()> {
     let chain = hub.chain();
     match staleness(&chain, u64::MAX)? {

@@ -77,8 +77,8 @@ impl History<'_> {
         Ok(patches)
     }
 
-    /// The block that has the transaction with this hash. For a local one it may have no others,
-    /// so that its receipt needs no upstream.
+    /// The block that has the transaction with this hash. For a local transaction the view may
+    /// leave out the real ones, so that its receipt needs no request to upstream.
     pub(crate) fn find_transaction(&self, hash: B256) -> Result<Option<Arc<BlockView>>> {
         let mut recent = self.chain.blocks.values().rev().filter_map(|mined| mined.view.get());
         if let Some(view) = recent.find(|view| view.find(hash).is_some()) {

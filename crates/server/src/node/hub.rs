@@ -42,7 +42,7 @@ impl Hub {
         self.update_since(Instant::now(), change)
     }
 
-    /// The same for work on a block that began at `began`.
+    /// Like [`Self::update`], but a new block's latency is measured from `began`.
     pub(super) fn update_since<T, E: From<Error>>(
         &self,
         began: Instant,

@@ -15,7 +15,7 @@ use shadowtest_recording::{Project, files};
 pub struct Launch {
     /// Its settings.
     pub section: Section,
-    /// Adapters of your own, which have the first say.
+    /// Adapters of your own, which are asked before the catalog's.
     pub adapters: Vec<std::sync::Arc<dyn Adapter>>,
     /// What it follows if there is no `rpc_url`.
     pub(super) fixtures: Vec<PathBuf>,
@@ -24,7 +24,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// One for each chain of the manifest. `flags` override it, and `fixtures` stand in for a node.
+    /// A launch for each chain. `flags` override the manifest, and `fixtures` stand in for a node.
     pub fn all(
         config: &(impl AsRef<Project> + AsRef<Section>),
         flags: &Section,
@@ -111,7 +111,7 @@ impl Launch {
         }
     }
 
-    /// With its variables filled in.
+    /// The secret's URL, with its environment variables filled in.
     pub(super) fn reveal(&self, secret: &Secret) -> Result<String> {
         let Some(offset) = secret.offset else { return Ok(secret.text.clone()) };
         let set =
@@ -140,7 +140,7 @@ impl Launch {
         });
         for name in section.watch.unwrap_or_default() {
             catalog.address(&name).map_err(|cause| Error::Config(format!("watch: {cause}")))?;
-            // Any protocol can hold a contract on the list.
+            // The watch list does not care which protocol names a contract, so `erc20` will do.
             let protocol = catalog.protocols.entry("erc20".into());
             protocol.or_default().update(Protocol { watch: vec![name], ..Protocol::default() });
         }

@@ -96,7 +96,7 @@ impl Mined {
     }
 }
 
-/// Two are the same only if they were made as one, since a block can be followed twice.
+/// Blocks are compared by identity, since one block can be followed twice with different results.
 impl PartialEq for Mined {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
@@ -176,7 +176,7 @@ impl BlockPatch {
             let header = &mut block.header;
             header.base_fee_per_gas = self.base_fee.or(header.base_fee_per_gas);
             header.gas_used = transactions.last().map_or(0, |last| last.cumulative_gas);
-            // A bloom may have too much, and that of a changed transaction stays.
+            // A bloom may have false positives, so the bits of replaced logs need not be cleared.
             header.logs_bloom |= logs_bloom(self.logs());
         }
         let shown = Recording { fixture: None, whole: true, block, transactions };

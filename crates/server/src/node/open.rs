@@ -21,15 +21,15 @@ use super::stats::Stats;
 use super::store::{Cursor, Store};
 use super::{accounts, report};
 
-/// What a fork is a fork of. Saved state is resumed only by a fork of the same.
+/// The upstream and settings that a fork began with. Saved state is resumed only if they match.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct ForkOrigin {
     pub(super) upstream_id: u64,
-    /// Upstream's first block.
+    /// The hash of upstream's first block.
     pub(super) identity: Option<B256>,
     asked: Asked,
-    /// Differs for each fresh fork.
+    /// A random number that tells each fresh fork from earlier ones.
     nonce: u64,
 }
 
@@ -43,7 +43,7 @@ struct Asked {
     anvil: Option<B256>,
 }
 
-/// The chain to serve, and what there is to say of how it began.
+/// Returns the chain to serve, and notes for the user on how it started.
 pub(super) fn open(launch: Launch) -> Result<(Chain, Vec<String>)> {
     let (source, store) =
         (Arc::new(UpstreamSource::open(&launch)?), Store::open(&launch.state_file())?);
@@ -59,7 +59,7 @@ pub(super) fn open(launch: Launch) -> Result<(Chain, Vec<String>)> {
     let network = launch.network(upstream_id)?;
     let (catalog, mut notes) = match reached {
         Ok(_) => catalog(&launch, &source, upstream_id)?,
-        // What the strategy file has added to the watch list is saved with that.
+        // The strategy file is not needed here, since the saved watch list has what it added.
         Err(_) => (launch.catalog(network)?, vec!["upstream cannot be reached".into()]),
     };
     let settings = launch.settings(upstream_id, &catalog)?;
@@ -199,7 +199,7 @@ pub(super) fn staleness(chain: &Chain, max_gap: u64) -> Result<Option<String>> {
     })
 }
 
-/// Becomes a fresh fork, and returns what there is to say of that. The old state goes to a file.
+/// Replaces `chain` with a fresh fork, and returns a message. The old state is kept in a file.
 pub(super) fn fork_afresh(chain: &mut Chain, reason: &str, after: Option<u64>) -> Result<String> {
     let shared = chain.shared.clone();
     let fresh = fresh(&shared, (*chain.fork.settings).clone(), after)?;

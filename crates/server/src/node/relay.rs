@@ -14,7 +14,7 @@ use tokio::sync::broadcast;
 
 use super::chain::Shared;
 
-/// How many are kept for a slow subscriber, and for a client that asks by hash.
+/// How many transactions are kept for a slow subscriber, and for a client that asks by hash.
 const KEPT: usize = 4096;
 
 #[derive(Debug)]

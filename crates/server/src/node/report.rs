@@ -32,7 +32,7 @@ pub(super) fn lagging(chain: &Chain, lag: u64) {
     );
 }
 
-/// Says so once, however long the outage lasts, and once more if waiting may not help.
+/// Announces a pause once for each outage, and again if the advice to reset comes or goes.
 pub(super) fn paused(chain: &Chain, error: &Error) {
     const CURE: &str =
         ". If the node keeps no state that old, `shadowtest mirage reset` forks afresh";
@@ -66,7 +66,7 @@ pub(super) fn cursor(chain: &Chain, event: &str) {
     chain.shared.events.log(Level::Info, event, fields);
 }
 
-/// A block that has made `new` of `old`.
+/// Logs and counts a block that took the chain from `old` to `new`.
 pub(super) fn block(old: &Chain, new: &Chain, followed: &Followed, began: Instant) {
     let (Shared { events, stats, store, source, driver, .. }, took) =
         (&*new.shared, began.elapsed());
@@ -210,7 +210,8 @@ fn about(block: u64, real: &Real) -> Value {
     fields
 }
 
-/// `expected` is upstream's, and `actual` is the fork's. A word that one of them left is null.
+/// A difference as JSON. `expected` is upstream's value, and `actual` is the fork's, which is null
+/// for a word that the fork did not write.
 fn difference(real: &Real, difference: &Difference) -> Value {
     let sides = |what: &str, sides: Sides<Value>| json!({ "what": what, "expected": sides.expected, "actual": sides.actual });
     match difference {

@@ -14,7 +14,7 @@ use tokio::task::block_in_place;
 
 use super::launch::Launch;
 
-/// The follower tries again by itself, and a client should not wait long on a node that is down.
+/// Attempts for each request. They are few: the follower retries anyway, and clients are waiting.
 const ATTEMPTS: u32 = 5;
 
 #[derive(Debug)]
@@ -105,7 +105,7 @@ impl UpstreamSource {
         self.node().map(|recorder| recorder.node.call("eth_getLogs", json!([filter]))).transpose()
     }
 
-    /// Cached reads are answered on the server's own threads, so a miss must step aside.
+    /// State is read on the server's async threads, so a request to the node must not block them.
     fn ask<T>(&self, question: impl FnOnce(&dyn Upstream) -> T) -> T {
         match self {
             Self::Node(recorder) => block_in_place(|| question(&**recorder)),

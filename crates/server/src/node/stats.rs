@@ -25,13 +25,13 @@ pub(super) struct Stats {
     /// Why following has paused.
     #[serde(skip)]
     pub(super) paused: Option<String>,
-    /// Whether it has said that the node has no traces.
+    /// Whether the user has been warned that the node has no traces.
     #[serde(skip)]
     pub(super) lacks_traces: bool,
 }
 
 impl Stats {
-    /// Replays on a driven Anvil are counted as they end, and not `here`.
+    /// Counts a block. `here` is false for a driven Anvil, whose replays are counted as they end.
     pub(super) fn count(&mut self, followed: &Followed, took: Duration, here: bool) {
         self.blocks += 1;
         self.transactions += followed.real.len() as u64;
@@ -60,7 +60,7 @@ impl Stats {
             (self.replayed + 1, self.divergences + u64::from(diverged));
     }
 
-    /// For a fork whose last block from upstream is `followed`.
+    /// The statistics as JSON. The lag is measured from the block `followed`.
     pub(super) fn json(&self, followed: u64) -> Value {
         let percentile = |percent: u64| {
             let mut rank = (self.blocks * percent).div_ceil(100);

@@ -80,7 +80,7 @@ impl Store {
         Ok(store)
     }
 
-    /// For another process than the one that may be using it.
+    /// Opens the store for reading, while another process may be using it.
     pub(super) fn read_only(path: &Path) -> Result<Self> {
         Self::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
     }
@@ -335,7 +335,7 @@ fn save_fork(database: &Connection, old: Option<&Follower>, new: &Follower) -> A
         changes(&old.map(|old| old.past.clone()).unwrap_or_default(), &new.past)
     {
         write(database, "checkpoints", &number, store(number).as_ref())?;
-        // A revert can put a checkpoint before one that had none to be told from.
+        // Checkpoints are stored as changes to the one before, which a revert may have put back.
         if let Some(next) = checkpoint.and_then(|_| store(number + 1)) {
             write(database, "checkpoints", &(number + 1), Some(&next))?;
         }

@@ -121,7 +121,7 @@ fn control(request: &Request<'_>, change: impl FnOnce(&mut Controls) -> Answer<(
     request.update(|chain| change(&mut chain.controls))
 }
 
-/// For what only a fork that makes its own blocks can choose.
+/// Applies a control that only a detached fork allows, since real blocks fix their own headers.
 fn detached<T: serde::Serialize>(
     request: &Request<'_>,
     change: impl FnOnce(&mut Chain) -> Answer<T>,
@@ -199,7 +199,7 @@ fn mine(request: &Request<'_>) -> Answer {
     let (blocks, interval, time, answer) = match request.method.starts_with("evm_") {
         false => (
             request.args.optional_number(0)?,
-            // A second is the least in any case, and what Hardhat's helpers send by default.
+            // One second is ignored: it is the minimum, and the default of Hardhat's helpers.
             request.args.optional_number(1)?.filter(|it| *it > 1),
             None,
             Value::Null,
@@ -256,7 +256,8 @@ fn snapshot(request: &Request<'_>) -> Answer {
     Ok(json!(U64::from(id)))
 }
 
-/// A fork that was following takes up the blocks since then again, without the local changes.
+/// Reverts to a snapshot. A following fork then follows the later blocks again, without the local
+/// changes made since.
 fn revert(request: &Request<'_>) -> Answer {
     let (id, mut snapshots) = (request.args.number(0)?, lock(&request.hub.snapshots));
     let at = snapshots

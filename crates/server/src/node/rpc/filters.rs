@@ -83,7 +83,7 @@ impl Topic {
                     .chain(removed.flat_map(|view| view.local()))
                     .map(|tx| tx.hash)
                     .collect();
-                // One that was mined at once has been pending all the same.
+                // A transaction that was mined at once is still reported as having been pending.
                 let sent = added.iter().flat_map(|view| view.local()).chain(new.fork.pending());
                 let json =
                     |tx| if *whole { answers::transaction(tx, None) } else { json!(tx.hash) };

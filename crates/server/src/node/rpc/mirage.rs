@@ -1,4 +1,4 @@
-//! What only Mirage has.
+//! The `mirage_` methods, which no other node has.
 
 use std::sync::Arc;
 
@@ -48,7 +48,7 @@ pub(super) const METHODS: Table = &[
     ("mirage_reset", |request| reset(request, None)),
 ];
 
-/// Those that make no sense for a driven Anvil.
+/// The methods that are served only for Mirage's own fork, and not for a driven Anvil.
 pub(super) const FORKS: Table = &[
     ("mirage_deal", |request| {
         request.update(|chain| {
@@ -75,7 +75,7 @@ pub(super) fn reset(request: &Request<'_>, after: Option<u64>) -> Answer {
         return Err(failure("a branch cannot be reset: delete it, and create another"));
     }
     let answer = request.update(|chain| Ok(fork_afresh(chain, "a reset was asked for", after)?))?;
-    // Their older blocks were in the store.
+    // Branches and snapshots read their older blocks from the store, which has been replaced.
     lock(&request.hubs.branches).clear();
     lock(&request.hub.snapshots).clear();
     Ok(answer)

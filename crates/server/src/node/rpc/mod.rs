@@ -38,7 +38,7 @@ struct Request<'a> {
     method: &'a str,
     hubs: &'a Hubs,
     hub: &'a Hub,
-    /// As it was when the request came.
+    /// The chain as it was when the request came.
     chain: &'a Chain,
     args: Args<'a>,
 }
@@ -55,7 +55,7 @@ pub(super) fn methods(main: Arc<Hub>) -> Methods {
     });
     let slow = [fees::METHODS, filters::METHODS, sending::METHODS, tracing::METHODS, mirage::FORKS];
     let slow = slow.concat().into_iter().chain(controls).map(own);
-    // Clients of a driven Anvil talk to that, and would only be misled by a second fork.
+    // Clients of a driven Anvil talk to the Anvil, and a second fork would only mislead them.
     let slow = slow.chain(eth::BLOCKS.iter().copied().map(shared)).filter(|_| !is_driving);
     for (name, method) in slow.chain(mirage::METHODS.iter().copied().map(own)) {
         let answer = move |params: Params<'_>, hubs: Arc<Hubs>, more| {
@@ -64,7 +64,7 @@ pub(super) fn methods(main: Arc<Hub>) -> Methods {
         module.register_blocking_method(name, answer).expect("no two have the same name");
     }
     if !is_driving {
-        // These mostly end in the cache, and handing them to another thread would take longer.
+        // The cache answers most of these methods faster than a handover to another thread.
         for (name, method) in [eth::STATE, eth::CALLS].concat().into_iter().map(shared) {
             let answer = move |params: Params<'_>, hubs: &Hubs, more: &Extensions| {
                 hubs.answer((name, &method), &params, more)

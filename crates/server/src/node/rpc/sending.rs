@@ -77,7 +77,7 @@ fn complete(chain: &Chain, mut request: TransactionRequest, unsigned: bool) -> A
     if request.gas.is_none() {
         let least =
             Simulation::new(chain, request.clone(), BlockId::pending(), None, None)?.estimate()?;
-        // The state may move on before it is mined.
+        // While the fork follows, the state may change before the transaction is mined.
         let margin = if least > 21_000 && !chain.fork.detached { least / 4 } else { 0 };
         request.gas = Some((least + margin).min(least.max(1 << 24)));
     }
@@ -109,7 +109,7 @@ fn check_chain_id(chain: &Chain, id: u64) -> Answer<()> {
     }
 }
 
-/// Blobs are not kept.
+/// Makes a local transaction of `envelope`, without its blobs.
 fn local(sender: Address, envelope: TxEnvelope) -> Transaction {
     let signed: Signed = envelope.map_eip4844(Into::into);
     Transaction::new(sender, signed.into())
@@ -119,7 +119,7 @@ fn send_raw(request: &Request<'_>) -> Answer<B256> {
     let raw: Bytes = request.args.get(0)?;
     let envelope =
         TxEnvelope::decode_2718_exact(&raw).map_err(|cause| failure(format!("rlp: {cause}")))?;
-    // Without a chain id it would be valid on the real chain too.
+    // A transaction without a chain id would be valid on the real chain too.
     let unprotected = || failure("only replay-protected (EIP-155) transactions allowed over RPC");
     check_chain_id(request.chain, envelope.chain_id().ok_or_else(unprotected)?)?;
     let sender = alloy_consensus::transaction::SignerRecoverable::recover_signer(&envelope);

@@ -39,7 +39,7 @@ pub(super) async fn serve(
             changed = chains.changed() => {
                 changed?;
                 let now = chains.borrow_and_update().clone();
-                // If upstream fails, the same news comes with the next.
+                // If upstream fails, `seen` stays, so the next change delivers this news too.
                 let Ok(news) = block_in_place(|| topic.news(&seen, &now)) else { continue };
                 seen = now;
                 news

@@ -21,7 +21,7 @@ fn transaction(request: &Request<'_>) -> Answer {
         .find_transaction(hash)?
         .ok_or_else(|| failure("transaction not found"))?;
     let number = view.shown.block.header.number;
-    // It has run before, so whatever it lacks has been allowed to be empty.
+    // The transaction has run before, so any state that it lacks was already allowed as empty.
     Ok(json!(
         fork.retrace(number, hash, |state, env, tx| trace(state, env, tx, Payment::Real, options))?
             .0
