@@ -127,7 +127,10 @@ fn gather(
 }
 
 #[cfg(not(feature = "mirage"))]
-fn self_tests(_: &shadowtest::recording::RecordingSet, _: &Arc<AtomicUsize>) -> Vec<(String, Work)> {
+fn self_tests(
+    _: &shadowtest::recording::RecordingSet,
+    _: &Arc<AtomicUsize>,
+) -> Vec<(String, Work)> {
     let cause = "this build of shadowtest-harness lacks the `mirage` feature";
     vec![("mirage::all".into(), Box::new(|| Err(cause.into())))]
 }

@@ -70,7 +70,7 @@ impl Program {
 
     /// The dispatcher's selectors, each with whether its function is known to be more than a view.
     /// That is not known of a function that takes ether.
-    pub(crate) fn writers(&self) -> Vec<(Selector, bool)> {
+    pub(crate) fn selectors_with_mutability(&self) -> Vec<(Selector, bool)> {
         let asked = evmole::ContractInfoArgs::new(&self.code).with_state_mutability();
         let functions = evmole::contract_info(asked).functions.into_iter().flatten();
         let writes = Some(evmole::StateMutability::NonPayable);

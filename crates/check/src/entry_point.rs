@@ -105,7 +105,9 @@ impl Functions {
         declared: impl IntoIterator<Item = Selector>,
     ) -> Self {
         let mut functions = Self { all: declared.into_iter().collect(), ..Self::default() };
-        for (selector, writes) in codes.into_iter().flat_map(|code| Program::new(code).writers()) {
+        for (selector, writes) in
+            codes.into_iter().flat_map(|code| Program::new(code).selectors_with_mutability())
+        {
             functions.all.insert(selector);
             functions.writing.extend(writes.then_some(selector));
         }

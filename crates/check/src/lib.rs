@@ -29,7 +29,7 @@ pub use self::calldata::Form;
 pub use self::conclusion::{Conclusion, Finding};
 pub use self::coverage::{Coverage, Covered, Ratio};
 pub use self::entry_point::EntryPoint;
-pub use self::judge::{Alignment, Fault, Findings, Judged, Pass, Row};
+pub use self::judge::{Alignment, Fault, Judged, Pass, Row, RunDifferences};
 pub use self::port::{Accept, CallSpec, Port};
 pub use self::results::Results;
 pub use self::shadow::{

@@ -24,7 +24,7 @@ pub use self::error::{At, Error, Result};
 pub use self::mid_block::MidBlockState;
 pub use self::outcome::{Difference, Outcome, Sides};
 pub use self::parallel::{
-    Speculation, Turn, execute_block, lock, sequentially, speculate, threads_for,
+    ScheduledTx, Speculation, execute_block, lock, sequentially, speculate, threads_for,
 };
 pub use self::reads::{Read, noting};
 pub use self::rules::{EvmEnv, Rules};

@@ -39,7 +39,7 @@ static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
 
 /// A transaction, a guess at the state before it, and its real outcome if the guesses of later
 /// transactions include that already.
-pub type Turn<'a> = (&'a Message, &'a (dyn State + Sync), Option<&'a Outcome>);
+pub type ScheduledTx<'a> = (&'a Message, &'a (dyn State + Sync), Option<&'a Outcome>);
 
 /// The words whose hashes have the same remainder.
 #[derive(Default)]
@@ -58,7 +58,7 @@ type Guess = (Run, Vec<Read>);
 #[expect(missing_debug_implementations, reason = "it borrows a trait object")]
 pub struct Speculation<'a> {
     env: &'a EvmEnv,
-    turns: &'a [Turn<'a>],
+    turns: &'a [ScheduledTx<'a>],
     helped: bool,
     next: AtomicUsize,
     /// One guess for each transaction, which is locked while a thread is making it.
@@ -110,7 +110,8 @@ pub fn execute_block(
     threads: usize,
 ) -> Vec<Result<Run>> {
     let opening = if threads > 1 { world.clone() } else { World::default() };
-    let turns: Vec<Turn<'_>> = transactions.iter().map(|tx| (tx, &opening as _, None)).collect();
+    let turns: Vec<ScheduledTx<'_>> =
+        transactions.iter().map(|tx| (tx, &opening as _, None)).collect();
     speculate(env, &turns, threads, |speculation| {
         let commit = |at| speculation.commit(at, world).inspect(|run| world.apply(&run.outcome));
         (0..turns.len()).map(commit).collect()
@@ -120,7 +121,7 @@ pub fn execute_block(
 /// Runs `turns` ahead on all but one of `threads`, while `commit` goes through them on this one.
 pub fn speculate<T>(
     env: &EvmEnv,
-    turns: &[Turn<'_>],
+    turns: &[ScheduledTx<'_>],
     threads: usize,
     commit: impl FnOnce(&Speculation<'_>) -> T,
 ) -> T {

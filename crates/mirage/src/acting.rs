@@ -14,7 +14,7 @@ use shadowtest_evm::{
 };
 use shadowtest_recording::{Envelope, Signed, Transaction};
 
-use crate::action::{Action, Setting};
+use crate::action::{Action, StateOverride};
 use crate::classify::Class;
 use crate::follower::Follower;
 use crate::watch::Interest;
@@ -107,18 +107,18 @@ impl Follower {
     pub fn set(&mut self, key: Key, value: U256) -> Result<()> {
         match key.1 {
             Field::Code => Err(Error::Config("code is set with `set_code`".into())),
-            _ => self.make(Setting::Word(key, value)),
+            _ => self.make(StateOverride::Word(key, value)),
         }
     }
 
     /// Sets an account's code, at once.
     pub fn set_code(&mut self, address: Address, code: Bytes) -> Result<()> {
-        self.make(Setting::Code(address, code))
+        self.make(StateOverride::Code(address, code))
     }
 
     /// Sets an account's balance, in wei. An account that the recordings lack is created.
     pub fn fund(&mut self, address: Address, balance: U256) -> Result<()> {
-        self.make_on_any_account(Setting::Word((address, Field::Balance), balance))
+        self.make_on_any_account(StateOverride::Word((address, Field::Balance), balance))
     }
 
     /// Watches a contract, or one market of it. It is an error if the list is full.
@@ -274,7 +274,7 @@ impl Follower {
         all.filter(move |(_, tx)| tx.sender == sender)
     }
 
-    fn make(&mut self, setting: Setting) -> Result<()> {
+    fn make(&mut self, setting: StateOverride) -> Result<()> {
         if let (address, Field::Balance | Field::Nonce | Field::Code | Field::Destroyed) =
             setting.key()
         {
@@ -283,7 +283,7 @@ impl Follower {
         self.make_on_any_account(setting)
     }
 
-    pub(super) fn make_on_any_account(&mut self, setting: Setting) -> Result<()> {
+    pub(super) fn make_on_any_account(&mut self, setting: StateOverride) -> Result<()> {
         let (address, field) = setting.key();
         setting.make(&mut self.now.state.dirty, &self.now.state.pinned)?;
         if field == Field::Code {
@@ -292,7 +292,7 @@ impl Follower {
         match Class::of_change(field) {
             Class::ReadOnly if self.state().account(address)?.is_some_and(|it| it.has_code()) => {}
             Class::ReadOnly => self.watch.add_holder(address),
-            _ if matches!(&setting, Setting::Code(_, code) if code.is_empty()) => {}
+            _ if matches!(&setting, StateOverride::Code(_, code) if code.is_empty()) => {}
             class => _ = self.watch.raise((address, &[]), class, Interest::Changed, &self.settings),
         }
         // If an older setting of this word waits to be redone, this one must be redone after it.

@@ -18,7 +18,7 @@ pub struct Actions(pub OrdMap<u64, Action>);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     /// State was set directly.
-    Set(Setting),
+    Set(StateOverride),
     /// A transaction was sent.
     Send(Arc<Transaction>),
     /// Marks the place of an undone block, with the base fee that was set for that block. The
@@ -28,7 +28,7 @@ pub enum Action {
 
 /// A direct change to state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Setting {
+pub enum StateOverride {
     /// A balance, nonce or slot gets this value.
     Word(Key, U256),
     /// An account gets this code.
@@ -70,7 +70,7 @@ impl<'a> FromIterator<&'a Action> for Actions {
     }
 }
 
-impl Setting {
+impl StateOverride {
     pub(super) fn key(&self) -> Key {
         match *self {
             Self::Word(key, _) => key,

@@ -6,7 +6,7 @@ use revm::bytecode::opcode::*;
 use shadowtest_evm::{Error, Field, Key, Read, Result, State};
 
 use crate::acting::Tx;
-use crate::action::Setting;
+use crate::action::StateOverride;
 use crate::follower::Follower;
 
 /// What a Chainlink feed is to say in place of upstream's answer.
@@ -32,8 +32,8 @@ impl Follower {
         for key in slots(holder)?.into_iter().rev().filter(|key| !shared.contains(key)) {
             let word = self.word(key)?;
             let balance_with = |word| {
-                let mut trial = self.clone();
-                trial.set(key, word).and_then(|()| balance(&trial)).ok()
+                let mut scratch = self.clone();
+                scratch.set(key, word).and_then(|()| balance(&scratch)).ok()
             };
             let shifts = (0..256).step_by(8);
             let mut packed = shifts.map(|shift| word - (old << shift) + (amount << shift));
@@ -61,9 +61,9 @@ impl Follower {
             true => (own, Bytes::new()),
             false => (overriding(aside, reading), own),
         };
-        self.make_on_any_account(Setting::Code(aside, back))?;
+        self.make_on_any_account(StateOverride::Code(aside, back))?;
         self.watch.remove(aside);
-        self.make_on_any_account(Setting::Code(feed, front))
+        self.make_on_any_account(StateOverride::Code(feed, front))
     }
 }
 

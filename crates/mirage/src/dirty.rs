@@ -167,7 +167,7 @@ impl DirtyStore {
     }
 
     /// Takes note that a contract is about to be destroyed below.
-    pub(super) fn lose_below(&mut self, address: Address, destroyed_here: bool) {
+    pub(super) fn note_destroyed_upstream(&mut self, address: Address, destroyed_here: bool) {
         if destroyed_here {
             self.0.remove(&Place::OtherSlots(address));
         } else {

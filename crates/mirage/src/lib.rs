@@ -27,7 +27,7 @@ mod settings;
 mod watch;
 
 pub use self::acting::{Tx, stand_in_signature};
-pub use self::action::{Action, Actions, Setting};
+pub use self::action::{Action, Actions, StateOverride};
 pub use self::agent::{Agent, Attempt};
 pub use self::cache::Pinned;
 pub use self::cheats::Reading;

@@ -11,7 +11,7 @@ use revm::primitives::hardfork::SpecId;
 use shadowtest_evm::exec::{Payment, Run};
 use shadowtest_evm::{
     Account, CLOSING_CALLS, Difference, Error, EvmEnv, Key, MidBlockState, OPENING_CALLS, Outcome,
-    Result, Sides, State, Turn, Unknown, World, exec, speculate, threads_for,
+    Result, ScheduledTx, Sides, State, Unknown, World, exec, speculate, threads_for,
 };
 
 use crate::backfill::{Archive, Backfill};
@@ -57,7 +57,7 @@ pub fn chain(stored: &Stored, backfill: &Backfill) -> Result<Chained> {
         (0..stored.listed().len()).map(|at| stored.case(at)).collect::<Result<_>>()?;
     let mut chained = Chained::default();
     chained.begin(&block, &env, &cases)?;
-    let turns: Vec<Turn<'_>> = cases
+    let turns: Vec<ScheduledTx<'_>> = cases
         .iter()
         .map(|case| (&case.tx, &case.recorded.pre as _, Some(&case.recorded.outcome)))
         .collect();

@@ -32,8 +32,8 @@ pub fn pack(source: &Path, destination: &Path) -> Result<Packed> {
     let one_file = destination.extension().is_some_and(|extension| extension == "pack");
     let near = files::create_parent(destination)?;
     let staging = files::scratch().tempdir_in(near).io_at(near)?;
-    let mut shelf = PackSeries { staging: staging.path(), open: None, packed: Packed::default() };
-    let mut add = |recording: Recording| shelf.add(&recording, one_file);
+    let mut series = PackSeries { staging: staging.path(), open: None, packed: Packed::default() };
+    let mut add = |recording: Recording| series.add(&recording, one_file);
 
     // JSON is parsed a few blocks ahead. A pack may hold a great many, so it is streamed.
     for batch in sources.chunks(4 * rayon::current_num_threads()) {
@@ -55,9 +55,9 @@ pub fn pack(source: &Path, destination: &Path) -> Result<Packed> {
             }
         }
     }
-    shelf.close()?;
+    series.close()?;
 
-    let mut packed = shelf.packed;
+    let mut packed = series.packed;
     if packed.recordings == 0 {
         return Err(Error::invalid(source, "holds no recordings"));
     }

@@ -27,7 +27,9 @@ pub(super) type NodeState<'a> = MidBlockState<BlockStart<'a>>;
 /// The state that the first transaction of a block finds. Each word is fetched once.
 pub(super) struct BlockStart<'a> {
     node: &'a Node,
-    number: u64,
+    /// The block whose state it is, and the block whose opening system calls it has seen.
+    parent: u64,
+    opened: u64,
     words: RefCell<HashMap<Key, U256>>,
     codes: RefCell<B256Map<Bytecode>>,
     block_hashes: RefCell<HashMap<u64, B256>>,
@@ -83,7 +85,7 @@ pub(super) fn contradicted(
     keys: &[Key],
     block: &Block,
 ) -> Result<Option<Key>> {
-    let after = state.parent.node.state_before(block.header.number.saturating_add(1));
+    let after = state.parent.node.state_after(block.header.number);
     let paid = block.paid_outside_transactions();
     for &key @ (address, field) in keys {
         let outside = match field {
@@ -106,7 +108,7 @@ impl BlockStart<'_> {
         if let Some(value) = self.words.borrow().get(&key) {
             return Ok(*value);
         }
-        let parent = U64::from(self.number.saturating_sub(1));
+        let parent = U64::from(self.parent);
         let value = match field {
             Field::Balance => self.node.call("eth_getBalance", json!([address, parent]))?,
             Field::Nonce => self.node.call("eth_getTransactionCount", json!([address, parent]))?,
@@ -118,7 +120,7 @@ impl BlockStart<'_> {
             }
             Field::Slot(slot) => {
                 let at =
-                    if OPENING_CALLS.contains(&address) { U64::from(self.number) } else { parent };
+                    if OPENING_CALLS.contains(&address) { U64::from(self.opened) } else { parent };
                 self.node.call("eth_getStorageAt", json!([address, B256::from(slot), at]))?
             }
             Field::Destroyed => U256::ZERO,
@@ -160,8 +162,15 @@ impl State for BlockStart<'_> {
 impl Node {
     /// The state before the first transaction of the block `number`.
     pub(super) fn state_before(&self, number: u64) -> NodeState<'_> {
+        MidBlockState::new(BlockStart {
+            opened: number,
+            ..self.state_after(number.saturating_sub(1))
+        })
+    }
+
+    fn state_after(&self, number: u64) -> BlockStart<'_> {
         let (words, codes, block_hashes) = Default::default();
-        MidBlockState::new(BlockStart { node: self, number, words, codes, block_hashes })
+        BlockStart { node: self, parent: number, opened: number, words, codes, block_hashes }
     }
 
     /// The hash of the block that the node has at this height.
@@ -210,8 +219,8 @@ impl Archive for Recorder {
 
     fn supply_after(&self, block: &Block, unknown: &[Unknown]) -> Result<World> {
         self.expect_block(block)?;
-        let next = block.header.number.saturating_add(1);
-        let read = |share| read(&self.node.state_before(next), share);
+
+        let read = |share| read(&self.node.state_after(block.header.number), share);
         thread::scope(|scope| {
             let shares = unknown.chunks(unknown.len().div_ceil(CONNECTIONS).max(1));
             let threads: Vec<_> = shares.map(|share| scope.spawn(move || read(share))).collect();

@@ -16,7 +16,7 @@ use shadowtest_recording::{Block, Case, Mismatch, Transaction, report};
 use crate::archive::{NodeState, contradicted, supply};
 use crate::client::{ErrorKind, RequestError};
 use crate::record::{Recorder, TraceMode, Wanted};
-use crate::splitter::Parts;
+use crate::splitter::TraceSink;
 
 /// Each round of fetching lets a replay get further.
 const MAX_ROUNDS: usize = 300;
@@ -50,7 +50,8 @@ impl<'a> RecordingBuilder<'a> {
             for (kept, trace) in traces.iter_mut().zip([TraceMode::Prestate, TraceMode::Diff]) {
                 let ((entries, arrived), codes) = (mpsc::channel(), self.codes.clone());
                 let number = self.block.header.number;
-                let count = self.recorder.block_trace(number, trace, Parts { codes, entries })?;
+                let count =
+                    self.recorder.block_trace(number, trace, TraceSink { codes, entries })?;
                 kept.extend(arrived.try_iter().flatten().tail(count.unwrap_or(0)));
             }
         }

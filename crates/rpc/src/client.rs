@@ -25,7 +25,7 @@ use shadowtest_recording::json::{brief, parse};
 use crate::http::{Answer, Http};
 #[cfg(feature = "socket")]
 use crate::socket::Socket;
-use crate::splitter::Parts;
+use crate::splitter::TraceSink;
 
 /// With a wait that doubles from [`FIRST_WAIT`], this outlasts one slot of the chain.
 const ATTEMPTS: u32 = 8;
@@ -110,7 +110,7 @@ pub(crate) struct RequestError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ErrorKind {
     /// The network, a proxy or a rate limit got in the way.
-    Passing,
+    Transient,
     /// The node does not have that block or its state, at least not yet.
     Absent,
     /// The node does not offer that method.
@@ -168,7 +168,7 @@ impl Node {
 
     /// Calls a method for its effect, whatever its result.
     pub fn command(&self, method: &str, params: Value) -> Result<()> {
-        match self.persist(method, &params, &[], None) {
+        match self.send_with_retries(method, &params, &[], None) {
             Err(failure) if !failure.message.ends_with(NULL) => Err(failure.into()),
             _ => Ok(()),
         }
@@ -202,24 +202,32 @@ impl Node {
         method: &str,
         params: Value,
     ) -> Result<Option<T>> {
-        match self.persist(method, &params, &[ErrorKind::Passing], None) {
+        match self.send_with_retries(method, &params, &[ErrorKind::Transient], None) {
             Ok(text) => Ok(Some(self.typed(method, &text)?)),
-            Err(failure) if failure.kind == ErrorKind::Passing => Err(failure.into()),
+            Err(failure) if failure.kind == ErrorKind::Transient => Err(failure.into()),
             Err(_) => Ok(None),
         }
     }
 
     /// The result as JSON text.
     pub(super) fn ask_text(&self, method: &str, params: Value) -> Result<String, RequestError> {
-        self.persist(method, &params, &[ErrorKind::Passing, ErrorKind::Absent], None)
+        self.send_with_retries(method, &params, &[ErrorKind::Transient, ErrorKind::Absent], None)
     }
 
     /// Asks for a block's trace, which goes to `parts` as it arrives. Returns its number of
     /// entries. Any entries that `parts` got before those are from failed attempts.
-    pub(super) fn ask_trace(&self, params: Value, parts: &Parts) -> Result<usize, RequestError> {
+    pub(super) fn ask_trace(
+        &self,
+        params: Value,
+        parts: &TraceSink,
+    ) -> Result<usize, RequestError> {
         let method = "debug_traceBlockByNumber";
-        let text =
-            self.persist(method, &params, &[ErrorKind::Passing, ErrorKind::Absent], Some(parts))?;
+        let text = self.send_with_retries(
+            method,
+            &params,
+            &[ErrorKind::Transient, ErrorKind::Absent],
+            Some(parts),
+        )?;
         self.typed(method, &text).map(|[count]: [usize; 1]| count)
     }
 
@@ -260,12 +268,12 @@ impl Node {
         parse(text).map_err(refuse)
     }
 
-    fn persist(
+    fn send_with_retries(
         &self,
         method: &str,
         params: &Value,
         worth_retrying: &[ErrorKind],
-        parts: Option<&Parts>,
+        parts: Option<&TraceSink>,
     ) -> Result<String, RequestError> {
         let exhausted = || lock(&self.exhausted);
         let attempts = if exhausted().contains(method) { 1 } else { self.attempts };
@@ -304,12 +312,12 @@ impl Node {
         &self,
         body: &str,
         timeout: Duration,
-        parts: Option<&Parts>,
+        parts: Option<&TraceSink>,
     ) -> Result<String, RequestError> {
         let passing = |error: &dyn std::error::Error| {
             let causes = std::iter::successors(Some(error), |error| error.source());
             RequestError::new(
-                ErrorKind::Passing,
+                ErrorKind::Transient,
                 format!(
                     "cannot reach the node: {}",
                     causes.map(ToString::to_string).dedup().join(": ")
@@ -381,11 +389,11 @@ fn interpret(status: StatusCode, mut body: String) -> Result<String, RequestErro
             };
             let kind = match error["code"].as_i64() {
                 Some(-32601) => ErrorKind::Unsupported,
-                Some(429 | -32005) => ErrorKind::Passing,
-                _ if status == StatusCode::TOO_MANY_REQUESTS || says(BUSY) => ErrorKind::Passing,
+                Some(429 | -32005) => ErrorKind::Transient,
+                _ if status == StatusCode::TOO_MANY_REQUESTS || says(BUSY) => ErrorKind::Transient,
                 _ if says(UNSUPPORTED) => ErrorKind::Unsupported,
                 _ if says(ABSENT) => ErrorKind::Absent,
-                _ if status.is_server_error() => ErrorKind::Passing,
+                _ if status.is_server_error() => ErrorKind::Transient,
                 _ => ErrorKind::Refused,
             };
             Err(RequestError::new(kind, format!("the node says: {message}")))
@@ -401,9 +409,9 @@ fn interpret(status: StatusCode, mut body: String) -> Result<String, RequestErro
         _ => {
             let kind = match status.as_u16() {
                 403 | 405 => ErrorKind::Unsupported,
-                408 | 425 | 429 => ErrorKind::Passing,
+                408 | 425 | 429 => ErrorKind::Transient,
                 400..500 => ErrorKind::Refused,
-                _ => ErrorKind::Passing,
+                _ => ErrorKind::Transient,
             };
             Err(RequestError::new(
                 kind,

@@ -10,7 +10,7 @@ use shadowtest_recording::files::MAX_RECORDING_BYTES;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::client::SHORT_TIMEOUT;
-use crate::splitter::{Parts, TraceSplitter};
+use crate::splitter::{TraceSink, TraceSplitter};
 
 /// The runtime has one thread for each of a block's two traces.
 const THREADS: usize = 2;
@@ -52,7 +52,7 @@ impl Http {
         url: &Url,
         json: &str,
         timeout: Duration,
-        parts: Option<&Parts>,
+        parts: Option<&TraceSink>,
     ) -> reqwest::Result<Answer> {
         let request = self.client.post(url.clone()).header(CONTENT_TYPE, "application/json");
         let exchange = exchange(request.timeout(timeout).body(json.to_owned()), parts.cloned());
@@ -62,7 +62,7 @@ impl Http {
     }
 }
 
-async fn exchange(request: RequestBuilder, parts: Option<Parts>) -> reqwest::Result<Answer> {
+async fn exchange(request: RequestBuilder, parts: Option<TraceSink>) -> reqwest::Result<Answer> {
     let mut response = request.send().await?;
     let seconds = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
     let (status, retry_after) = (response.status(), Duration::from_secs(seconds.unwrap_or(0)));

@@ -15,7 +15,7 @@ use shadowtest_recording::{Recording, Transaction};
 
 use crate::builder::RecordingBuilder;
 use crate::client::{ErrorKind, Node, RequestError};
-use crate::splitter::Parts;
+use crate::splitter::TraceSink;
 
 /// How often a block is started again when the node's answers about it do not fit together.
 const RESTARTS: u32 = 3;
@@ -202,7 +202,7 @@ impl Recorder {
         &self,
         number: u64,
         trace: TraceMode,
-        parts: Parts,
+        parts: TraceSink,
     ) -> Result<Option<usize>, RequestError> {
         if_offered(self.node.ask_trace(json!([U64::from(number), trace.options()]), &parts))
     }

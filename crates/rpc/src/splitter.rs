@@ -11,7 +11,7 @@ const MOST_ENTRIES: usize = 1 << 20;
 
 /// Where the parts of a trace go. Those of a failed attempt go there too.
 #[derive(Clone)]
-pub(crate) struct Parts {
+pub(crate) struct TraceSink {
     pub(super) codes: Codes,
     /// Each transaction's JSON. Those of one chunk go together, since each message wakes a thread.
     pub(super) entries: Sender<Vec<String>>,
@@ -20,21 +20,21 @@ pub(crate) struct Parts {
 /// Takes the entries out of an answer's `result`, and the codes out of each entry. It checks no
 /// syntax, since every byte but a code's is parsed afterwards.
 pub(crate) struct TraceSplitter {
-    parts: Parts,
+    parts: TraceSink,
     /// The answer so far, without the entries and codes that have been taken out.
     text: Vec<u8>,
     depth: usize,
     /// Where in `text` the string and the entry at hand begin.
     string: Option<usize>,
     entry: Option<usize>,
-    lifted: usize,
+    extracted: usize,
     unsent: Vec<String>,
 }
 
 impl TraceSplitter {
-    pub(super) fn new(parts: Parts) -> Self {
+    pub(super) fn new(parts: TraceSink) -> Self {
         let (text, unsent) = Default::default();
-        Self { parts, text, depth: 0, string: None, entry: None, lifted: 0, unsent }
+        Self { parts, text, depth: 0, string: None, entry: None, extracted: 0, unsent }
     }
 
     pub(super) fn append(&mut self, mut chunk: &[u8]) {
@@ -68,8 +68,8 @@ impl TraceSplitter {
         let backslashes = begun.iter().chain(end).rev().take_while(|byte| **byte == b'\\');
         let closes = backslashes.count() % 2 == 0;
         let code = (closes && before.ends_with(br#""code":""#)).then(|| match begun {
-            [] => self.parts.codes.lift(end),
-            _ => self.parts.codes.lift(&[begun, end].concat()),
+            [] => self.parts.codes.extract(end),
+            _ => self.parts.codes.extract(&[begun, end].concat()),
         });
         match code.flatten() {
             Some(mark) => drop(self.text.splice(start.., mark.bytes())),
@@ -83,12 +83,14 @@ impl TraceSplitter {
     fn append_between_strings(&mut self, byte: u8) {
         match (byte, self.depth, self.entry) {
             (b'"', ..) => self.string = Some(self.text.len() + 1),
-            (b',', 2, Some(start)) if self.lifted < MOST_ENTRIES => return self.lift_entry(start),
+            (b',', 2, Some(start)) if self.extracted < MOST_ENTRIES => {
+                return self.split_entry(start);
+            }
             (b']', 2, Some(start)) => {
-                if self.lifted > 0 || !self.text[start..].trim_ascii().is_empty() {
-                    self.lift_entry(start);
+                if self.extracted > 0 || !self.text[start..].trim_ascii().is_empty() {
+                    self.split_entry(start);
                 }
-                self.text.extend(self.lifted.to_string().bytes());
+                self.text.extend(self.extracted.to_string().bytes());
                 (self.depth, self.entry) = (1, None);
             }
             (b'[', 1, _) if self.is_at_result() => {
@@ -106,10 +108,10 @@ impl TraceSplitter {
         key.is_some_and(|key| key.trim_ascii_end().ends_with(br#""result""#))
     }
 
-    fn lift_entry(&mut self, start: usize) {
+    fn split_entry(&mut self, start: usize) {
         self.unsent.push(files::text(&self.text[start..]).into());
         self.text.truncate(start);
-        self.lifted += 1;
+        self.extracted += 1;
     }
 }
 
@@ -123,11 +125,11 @@ mod tests {
 
     use super::*;
 
-    fn lift(whole: &[u8], chunk: usize, codes: &Codes) -> (Vec<u8>, Vec<String>) {
-        let (entries, lifted) = mpsc::channel();
-        let mut splitter = TraceSplitter::new(Parts { codes: codes.clone(), entries });
+    fn extract(whole: &[u8], chunk: usize, codes: &Codes) -> (Vec<u8>, Vec<String>) {
+        let (entries, extracted) = mpsc::channel();
+        let mut splitter = TraceSplitter::new(TraceSink { codes: codes.clone(), entries });
         whole.chunks(chunk).for_each(|chunk| splitter.append(chunk));
-        (splitter.finish(), lifted.try_iter().flatten().collect())
+        (splitter.finish(), extracted.try_iter().flatten().collect())
     }
 
     #[test]
@@ -137,13 +139,13 @@ mod tests {
             r#"{"id":1,"warnings":[1,2],"result":{"a":[1,2]}}"#,
             "<html>]}[502, \"bad {gateway}]</html>",
         ] {
-            assert_eq!(lift(whole.as_bytes(), 3, &Codes::default()), (whole.into(), Vec::new()));
+            assert_eq!(extract(whole.as_bytes(), 3, &Codes::default()), (whole.into(), Vec::new()));
         }
     }
 
     #[test]
     fn an_entry_keeps_its_place_after_one_that_is_null_or_left_out() {
-        let (rest, entries) = lift(br#"{"result":[null,,{},]}"#, 1, &Codes::default());
+        let (rest, entries) = extract(br#"{"result":[null,,{},]}"#, 1, &Codes::default());
         let expected = ["null", "", "{}", ""].map(String::from);
         assert_eq!((&*rest, entries), (&br#"{"result":[4]}"#[..], expected.into()));
     }
@@ -151,7 +153,7 @@ mod tests {
     #[test]
     fn a_list_of_commas_makes_only_so_many_entries() {
         let whole = format!(r#"{{"result":[{}]}}"#, ",".repeat(3 * MOST_ENTRIES));
-        assert_eq!(lift(whole.as_bytes(), 1 << 16, &Codes::default()).1.len(), MOST_ENTRIES + 1);
+        assert_eq!(extract(whole.as_bytes(), 1 << 16, &Codes::default()).1.len(), MOST_ENTRIES + 1);
     }
 
     proptest! {
@@ -166,10 +168,10 @@ mod tests {
             let entries: Vec<_> = texts.iter().map(|text| json!({ "code": text, "notes": [text, {}] })).collect();
             let (whole, codes) = (json!({ "id": 1, "result": entries, "z": [2, 3] }), Codes::default());
             let whole = if is_pretty { format!("{whole:#}") } else { whole.to_string() };
-            let (rest, lifted) = lift(whole.as_bytes(), chunk, &codes);
+            let (rest, extracted) = extract(whole.as_bytes(), chunk, &codes);
             prop_assert_eq!(serde_json::from_slice::<Value>(&rest)?, json!({ "id": 1, "result": [texts.len()], "z": [2, 3] }));
-            prop_assert_eq!(lifted.len(), texts.len());
-            for (entry, text) in lifted.iter().zip(&texts) {
+            prop_assert_eq!(extracted.len(), texts.len());
+            for (entry, text) in extracted.iter().zip(&texts) {
                 let entry: Value = serde_json::from_str(entry)?;
                 let (code, expected) = (entry["code"].as_str().unwrap(), Codes::default().get(text));
                 prop_assert_eq!(code.starts_with('#'), expected.is_ok() && !is_pretty);

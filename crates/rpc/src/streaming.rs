@@ -11,7 +11,7 @@ use shadowtest_recording::json::Codes;
 use shadowtest_recording::{Recording, TraceCheck};
 
 use crate::record::{AttemptError, Recorder, TraceMode};
-use crate::splitter::Parts;
+use crate::splitter::TraceSink;
 use crate::upstream::join;
 
 /// For how many blocks diffs are asked for with their codes, once that has been of help.
@@ -51,7 +51,7 @@ impl Recorder {
         thread::scope(|scope| {
             let mut traces = [TraceMode::Prestate, diff].map(|trace| {
                 let (entries, arriving) = mpsc::channel();
-                let parts = Parts { codes: codes.clone(), entries };
+                let parts = TraceSink { codes: codes.clone(), entries };
                 let asked = scope.spawn(move || self.block_trace(number, trace, parts));
                 (asked, arriving.into_iter().flatten())
             });

@@ -25,7 +25,7 @@ impl Upstream for Recorder {
 
     fn block(&self, number: u64, detail: Detail) -> Result<Recording> {
         match detail {
-            Detail::Receipts => self.with_early_receipts(number).map_err(|setback| match setback {
+            Detail::Receipts => self.with_early_receipts(number).map_err(|error| match error {
                 AttemptError::Error(error) => self.blame(number, &error.to_string()),
                 AttemptError::Inconsistent(cause) => self.blame(number, &cause),
             }),
@@ -37,7 +37,7 @@ impl Upstream for Recorder {
         if !self.wants_traces {
             return Ok(None);
         }
-        self.with_arriving_traces(number, check).or_else(|setback| match setback {
+        self.with_arriving_traces(number, check).or_else(|error| match error {
             AttemptError::Error(error) => Err(self.blame(number, &error.to_string())),
             AttemptError::Inconsistent(_) => Ok(None),
         })

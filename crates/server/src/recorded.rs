@@ -107,7 +107,7 @@ impl RecordedChain {
     }
 
     fn trace_transaction(&self, args: &Args<'_>) -> Answer {
-        let view = self.block_with(args.get(0)?)?;
+        let view = self.block_of_transaction(args.get(0)?)?;
         let view = view.ok_or_else(|| failure("that transaction was not recorded"))?;
         traced(args, |is_diff| answers::trace(&view.transactions()[0], is_diff))
     }
@@ -160,7 +160,7 @@ impl Backend for RecordedChain {
         })
     }
 
-    fn block_with(&self, transaction: B256) -> Answer<Option<Arc<BlockView>>> {
+    fn block_of_transaction(&self, transaction: B256) -> Answer<Option<Arc<BlockView>>> {
         let Some((stored, at)) = self.transactions.get(&transaction) else { return Ok(None) };
         let Case { block, recorded, .. } = stored.case(*at)?;
         let (block, transactions) = (Arc::unwrap_or_clone(block), vec![recorded]);

@@ -118,7 +118,7 @@ fn shadow(summary: &Summary) -> Value {
         "ran": summary.ran,
         "identical": summary.identical,
         "settled": summary.settled,
-        "settledWithNewFailures": summary.upset,
+        "settledWithNewFailures": summary.settled_with_failures,
         "rescued": summary.rescued,
         "different": summary.different,
         "unchecked": summary.unchecked(),

@@ -104,12 +104,12 @@ impl BlockFuzzer {
             shares[if own { 0 } else { weighted[rng.below(weighted.len())] }] += 1;
         }
         let wanted = (0..shares.len()).filter(|&at| shares[at] > 0).collect();
-        let mut arrivals = CallSnapshots { wanted: &wanted, seen: 0, found: Vec::new() };
-        exec::run(&case.recorded.pre, &case.env, &case.tx, Some(&mut arrivals), Payment::Real)?;
+        let mut snapshots = CallSnapshots { wanted: &wanted, seen: 0, found: Vec::new() };
+        exec::run(&case.recorded.pre, &case.env, &case.tx, Some(&mut snapshots), Payment::Real)?;
 
         let (mut lacks, extension) = (BTreeSet::new(), Extension::default());
         let mut experiments = Experiments::default();
-        for (at, call, changes, transient) in arrivals.found {
+        for (at, call, changes, transient) in snapshots.found {
             let mut world = World { transient, ..case.recorded.pre.clone() };
             world.apply(&changes);
             let real = Step {
@@ -131,7 +131,7 @@ impl BlockFuzzer {
             let targets =
                 if received.contains(&at) { targets.at(call.to) } else { FuzzTargets::default() };
             let mut executor = DifferentialExecutor::new(&initial, &targets, port, &extension)?;
-            let (mut worlds, mut feedback) = (executor.start(), Feedback::deaf());
+            let (mut worlds, mut feedback) = (executor.start(), Feedback::disabled());
             let stored: Vec<_> = changes.writes.iter().map(|write| write.1).collect();
             let (dictionary, now) = (&Dictionary::default(), case.block.header.timestamp);
             let mut generator = Generator {
@@ -156,7 +156,7 @@ impl BlockFuzzer {
                     None if compared.one_sided().is_empty() => None,
                     None => {
                         let call = Agreed { history: &[], worlds: &worlds, step: &step };
-                        experiments.probe(&mut executor, &call, false)?
+                        experiments.try_unknown_state(&mut executor, &call, false)?
                     }
                 };
                 if let Some(found) = &mut failure {

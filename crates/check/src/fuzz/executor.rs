@@ -25,7 +25,7 @@ use crate::entry_point::EntryPoint;
 use crate::judge::{Fault, Judge, Judged, OpenTransaction, Pass, Worlds, effects_agree};
 use crate::port::{Port, Unplaced, free_call};
 use crate::shadow::CoverageListener;
-use crate::trace::{AMPLE_GAS, End, Gas, Placement, RunSetup, Trace};
+use crate::trace::{AMPLE_GAS, End, GasMode, Placement, RunSetup, Trace};
 
 /// Runs calls on both codes, from one initial state in which the port has been put in place.
 pub(super) struct DifferentialExecutor<'a> {
@@ -99,10 +99,11 @@ impl<'a> DifferentialExecutor<'a> {
             (self.transaction(worlds.deployed(), step), self.targets.position(step));
         let mut run = |world, port| -> Result<(Run, Seen)> {
             let context = function.map_or(0, |at| at + 1);
-            let mut probe =
+            let mut observer =
                 FeedbackObserver::new(feedback, self.initial.replaced(), world, port, context);
-            let run = exec::run(world, &self.env, &tx, Some(&mut probe), Payment::Free(step.from))?;
-            Ok((run, probe.seen))
+            let run =
+                exec::run(world, &self.env, &tx, Some(&mut observer), Payment::Free(step.from))?;
+            Ok((run, observer.seen))
         };
         let (deployed, seen) = run(worlds.deployed(), None)?;
         let mut compared = ComparedCall {
@@ -186,13 +187,13 @@ impl<'a> DifferentialExecutor<'a> {
     /// The known state that either code reads in `step`.
     pub(super) fn reads(&mut self, worlds: &mut Worlds<'_>, step: &Step) -> World {
         self.prepare(worlds, step);
-        let (tx, mut feedback) = (self.transaction(worlds.deployed(), step), Feedback::deaf());
+        let (tx, mut feedback) = (self.transaction(worlds.deployed(), step), Feedback::disabled());
         let sides = [(worlds.deployed(), None), (worlds.port(), Some(&self.placement))];
         let reads = sides.into_iter().flat_map(|(world, port)| {
-            let mut probe =
+            let mut observer =
                 FeedbackObserver::new(&mut feedback, self.initial.replaced(), world, port, 0);
             let payment = Payment::Free(step.from);
-            noting(world, |state| exec::run(state, &self.env, &tx, Some(&mut probe), payment)).1
+            noting(world, |state| exec::run(state, &self.env, &tx, Some(&mut observer), payment)).1
         });
         reads.collect()
     }
@@ -224,19 +225,19 @@ impl<'a> DifferentialExecutor<'a> {
         let judge = |tx: &Message, gas| self.judge_with(worlds, tx, step, gas);
         let starves = |judged: &Judged| matches!(judged.verdict, Err(Fault::OutOfGas(_)));
         let mut tx = self.transaction(worlds.deployed(), step);
-        let mut judged = judge(&tx, Gas::Natural)?;
+        let mut judged = judge(&tx, GasMode::Natural)?;
         if !starves(&judged) || matches!(self.initial.gas, GasLimit::Real(_)) {
             return Ok((judged, true));
         }
         let most = self.initial.gas.of(&step.input, u64::MAX);
         if exhausts_transaction(&judged.runs) && most > tx.gas_limit {
             tx.tx.gas_limit = most;
-            judged = judge(&tx, Gas::Natural)?;
+            judged = judge(&tx, GasMode::Natural)?;
         }
         // A generated call's gas is arbitrary, so running out of it proves nothing unless the port
         // has used up a whole transaction's gas.
         if starves(&judged) && !exhausts_transaction(&judged.runs) {
-            judged = judge(&tx, Gas::Ample)?;
+            judged = judge(&tx, GasMode::Ample)?;
         }
         Ok((judged, false))
     }
@@ -246,7 +247,7 @@ impl<'a> DifferentialExecutor<'a> {
         worlds: &Worlds<'_>,
         tx: &Message,
         step: &Step,
-        gas: Gas<'_>,
+        gas: GasMode<'_>,
     ) -> Result<Judged> {
         let setup = RunSetup { gas, ..self.setup(worlds.deployed(), tx, step) };
         let (placement, accepts) = (&self.placement, &self.port.accepts);
@@ -258,7 +259,7 @@ impl<'a> DifferentialExecutor<'a> {
     fn starves_with(&self, gas: u64, worlds: &Worlds<'_>, step: &Step) -> Result<Option<Cause>> {
         let mut tx = self.transaction(worlds.deployed(), step);
         tx.tx.gas_limit = gas;
-        let judged = self.judge_with(worlds, &tx, step, Gas::Natural)?;
+        let judged = self.judge_with(worlds, &tx, step, GasMode::Natural)?;
         let starves = matches!(judged.verdict, Err(Fault::OutOfGas(_)))
             && judged.runs.expected.run.outcome.success == Some(true);
         Ok(starves.then(|| Cause::Differs(judged.into())))
@@ -316,7 +317,7 @@ impl<'a> DifferentialExecutor<'a> {
             replaced: self.initial.replaced(),
             port: None,
             deployed: None,
-            gas: Gas::Natural,
+            gas: GasMode::Natural,
             generated: true,
         }
     }

@@ -21,8 +21,8 @@ use crate::port::{Layout, mappings_of};
 use crate::trace::{End, Trace};
 use crate::verdict::Verdict;
 
-/// Bounds the time spent on one search's experiments.
-const MAX_GAS: u64 = 2_000_000_000;
+/// A run that uses this much gas is taken to be looping over a made-up length.
+const ENDLESS_GAS: u64 = 8_000_000;
 
 /// How many slots of a call are tried, and (below) how many calls per function and variable.
 const MAX_SLOTS: usize = 8;
@@ -59,13 +59,12 @@ pub(super) struct Experiments {
     tried: HashMap<(Option<usize>, Unknown, bool), u8>,
     /// The names of the worlds whose migration has been tried.
     migrated: BTreeSet<String>,
-    gas: u64,
     feedback: Option<Feedback>,
 }
 
 /// Why some state is in doubt, which decides how freely it may be made up.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Ground {
+enum DoubtReason {
     /// One code alone reads it.
     OneSided,
     /// Both codes read it, and it is another contract's or no call writes it.
@@ -87,18 +86,18 @@ impl Experiments {
 
     /// Tries other values in the state that only one code reads in `call`, and with `tries_shared`
     /// also in what both read. [`Self::note_writes`] must have seen the whole corpus by then.
-    pub(super) fn probe(
+    pub(super) fn try_unknown_state(
         &mut self,
         executor: &mut DifferentialExecutor<'_>,
         call: &Agreed<'_>,
         tries_shared: bool,
     ) -> Result<Option<Box<Counterexample>>> {
-        let plain = self.run(executor, call, &[])?;
+        let plain = call.run(executor, &[])?;
         // The migration is tried once per world, with a call that succeeds: the manifest may excuse
         // a refused or malformed call, whatever the migration did.
         if !plain.succeeded.expected.is_empty()
             && self.migrated.insert(executor.initial.name.clone())
-            && let Some(doubt) = probe_migration(executor, call)?
+            && let Some(doubt) = try_migration(executor, call)?
         {
             return Ok(Some(doubt));
         }
@@ -106,7 +105,7 @@ impl Experiments {
         let shared = plain.unknown().filter(|it| it.slot().is_some() && !one_sided.contains(it));
         let shared = shared.take(4 * MAX_SLOTS).collect_vec();
         let has_shared = tries_shared && !shared.is_empty();
-        if !plain.ran || self.gas > MAX_GAS || (one_sided.is_empty() && !has_shared) {
+        if !plain.ran || (one_sided.is_empty() && !has_shared) {
             return Ok(None);
         }
 
@@ -122,14 +121,14 @@ impl Experiments {
         let open = shared.iter().copied().filter(|it| tries_shared && is_open(it));
         let (written, unwritten) = open.partition(|it| is_own(it) && is_written(it));
         let groups: [(_, Vec<_>); 3] = [
-            (Ground::OneSided, one_sided.into_iter().filter(is_open).collect()),
-            (Ground::Unwritten, unwritten),
-            (Ground::Written, written),
+            (DoubtReason::OneSided, one_sided.into_iter().filter(is_open).collect()),
+            (DoubtReason::Unwritten, unwritten),
+            (DoubtReason::Written, written),
         ];
 
         // What a slot does may show only once the amounts around it are not zero either.
         let funded = shared.iter().map(|slot| (*slot, AMPLE)).collect_vec();
-        for (ground, slots) in groups {
+        for (reason, slots) in groups {
             let is_fresh = |slot: &Unknown| {
                 // Another contract counts as one variable, since its hash preimages are not kept.
                 let other = slot.slot().filter(|_| !is_own(slot)).map(|it| Unknown::Account(it.0));
@@ -144,7 +143,7 @@ impl Experiments {
             for slots in slots.iter().map(|slot| vec![*slot]).chain(together) {
                 let around = funded.iter().filter(|(slot, _)| !slots.contains(slot)).copied();
                 for around in [Vec::new(), around.collect()].into_iter().dedup() {
-                    if let Some(doubt) = self.vary(executor, call, &slots, around, ground)? {
+                    if let Some(doubt) = self.vary(executor, call, &slots, around, reason)? {
                         return Ok(Some(doubt));
                     }
                 }
@@ -160,33 +159,37 @@ impl Experiments {
         call: &Agreed<'_>,
         slots: &[Unknown],
         around: Assumed,
-        ground: Ground,
+        reason: DoubtReason,
     ) -> Result<Option<Box<Counterexample>>> {
-        let before = self.run(executor, call, &around)?;
-        if before.failure.is_some() {
-            return Ok(None);
+        let before = call.run(executor, &around)?;
+        if let Some(cause) = &before.failure {
+            let counts = is_telling(cause, DoubtReason::Written);
+            return if counts { confirm(executor, call, &around) } else { Ok(None) };
         }
         let with = |value: U256| -> Assumed {
             slots.iter().map(|slot| (*slot, value)).chain(around.iter().copied()).collect()
         };
         let mut values = [&VALUES[..], &[call.step.from.into_word().into()]].concat();
-        if ground == Ground::OneSided {
+        if reason == DoubtReason::OneSided {
             values.push(U256::MAX);
             values.extend(self.compared_with(executor, call, &with(VALUES[2]))?);
         }
         let counts = |compared: &ComparedCall| {
-            compared.failure.as_ref().is_some_and(|cause| is_telling(cause, ground))
+            compared.failure.as_ref().is_some_and(|cause| is_telling(cause, reason))
         };
-        let mut seen = Vec::new();
+        let (mut seen, mut endless) = (Vec::new(), None);
         for value in values {
+            if endless.is_some_and(|endless| value >= endless) {
+                continue;
+            }
             let mut assumed = with(value);
-            let mut compared = self.run(executor, call, &assumed)?;
+            let mut compared = call.run(executor, &assumed)?;
             // If the deployed code behaves as it did for an earlier value, the variable's type is
             // taken to lack the extra bits, and so this value cannot occur.
             let mut behaviour =
                 (compared.deployed.outcome.clone(), compared.deployed.output.clone());
             behaviour.0.gas_used = 0;
-            let is_possible = ground == Ground::OneSided || !seen.contains(&behaviour);
+            let is_possible = reason == DoubtReason::OneSided || !seen.contains(&behaviour);
             seen.push(behaviour);
             let mut differs = is_possible && counts(&compared);
 
@@ -201,15 +204,18 @@ impl Experiments {
                 // The revealed slots get a value large enough for a product to survive a division.
                 let factor = value * U256::from(1_000_000);
                 assumed.extend(revealed.iter().filter(is_used).map(|slot| (*slot, factor)));
-                compared = self.run(executor, call, &assumed)?;
-                differs =
-                    compared.failure.as_ref().is_some_and(|it| is_telling(it, Ground::Written));
+                compared = call.run(executor, &assumed)?;
+                differs = compared
+                    .failure
+                    .as_ref()
+                    .is_some_and(|it| is_telling(it, DoubtReason::Written));
             }
             if differs && let Some(doubt) = confirm(executor, call, &assumed)? {
                 return Ok(Some(doubt));
             }
-            if self.gas > MAX_GAS {
-                break;
+            let has_looped = compared.deployed.outcome.gas_used.max(compared.work()) > ENDLESS_GAS;
+            if has_looped && before.deployed.outcome.gas_used < ENDLESS_GAS {
+                endless = Some(value);
             }
         }
         Ok(None)
@@ -236,21 +242,17 @@ impl Experiments {
             });
         Ok(others.unique().take(MAX_SLOTS).collect())
     }
-
-    fn run(
-        &mut self,
-        executor: &mut DifferentialExecutor<'_>,
-        call: &Agreed<'_>,
-        assumed: &[(Unknown, U256)],
-    ) -> Result<ComparedCall> {
-        let compared =
-            executor.compare(&mut call.assuming(assumed), call.step, &mut Feedback::deaf())?;
-        self.gas += compared.work() + 2_100 * compared.deployed.unknown.len() as u64;
-        Ok(compared)
-    }
 }
 
 impl Agreed<'_> {
+    fn run(
+        &self,
+        executor: &mut DifferentialExecutor<'_>,
+        assumed: &[(Unknown, U256)],
+    ) -> Result<ComparedCall> {
+        executor.compare(&mut self.assuming(assumed), self.step, &mut Feedback::disabled())
+    }
+
     fn assuming(&self, assumed: &[(Unknown, U256)]) -> Worlds<'static> {
         let mut worlds = self.worlds.clone();
         assumed.iter().for_each(|&(slot, value)| worlds.assume(slot, value));
@@ -260,7 +262,7 @@ impl Agreed<'_> {
 
 /// Tries other values in the unknown slots that the migration read. On the chain, the migration may
 /// clear a slot that it leaves alone here, which would show in any `call` of the port.
-fn probe_migration(
+fn try_migration(
     executor: &DifferentialExecutor<'_>,
     call: &Agreed<'_>,
 ) -> Result<Option<Box<Counterexample>>> {
@@ -331,7 +333,7 @@ pub(super) fn rests_on_a_guess(
 
 /// Whether a failure comes from what a made-up value means, and not from the value being invalid
 /// for its type: an endless length, or what Solidity refuses as an enum, a string or an array.
-fn is_telling(cause: &Cause, ground: Ground) -> bool {
+fn is_telling(cause: &Cause, reason: DoubtReason) -> bool {
     let Cause::Differs(judged) = cause else { return false };
     let ends = [&judged.runs.expected, &judged.runs.actual].map(|trace| trace.frames.first());
     let is_invalid = |output: &[u8]| {
@@ -340,7 +342,7 @@ fn is_telling(cause: &Cause, ground: Ground) -> bool {
     let ends = || ends.iter().flatten();
     matches!(judged.verdict, Err(Fault::Differs(_) | Fault::CallGas(..)))
         && ends().filter(|frame| frame.end == End::Ok).count()
-            > usize::from(ground == Ground::Written)
+            > usize::from(reason == DoubtReason::Written)
         && !ends().any(|frame| frame.end == End::OutOfGas || is_invalid(&frame.output))
 }
 

@@ -123,7 +123,7 @@ fn reads(executor: &mut DifferentialExecutor<'_>, steps: &[Step]) -> Result<(Wor
     let (mut worlds, mut read, mut unknown) = (executor.start(), World::default(), Vec::new());
     for step in steps {
         read.fill(&executor.reads(&mut worlds, step));
-        let compared = executor.compare(&mut worlds, step, &mut Feedback::deaf())?;
+        let compared = executor.compare(&mut worlds, step, &mut Feedback::disabled())?;
         unknown.extend(compared.unknown());
         compared.apply_to(&mut worlds);
     }

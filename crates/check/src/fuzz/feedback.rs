@@ -36,7 +36,7 @@ pub(super) struct Feedback {
     visits: Vec<u32>,
     run: u32,
     /// Whether anything was new since this was last cleared.
-    pub(super) news: bool,
+    pub(super) found_new: bool,
     /// The comparisons made, while this is `Some`.
     pub(super) comparisons: Option<Vec<Comparison>>,
     open: Vec<Open>,
@@ -96,13 +96,13 @@ impl Feedback {
     }
 
     /// Feedback that records nothing, for runs that are not to guide the search.
-    pub(super) fn deaf() -> Self {
+    pub(super) fn disabled() -> Self {
         Self::with_sites(0)
     }
 
     fn with_sites(sites: usize) -> Self {
         let (sites, visits) = (vec![0; sites], vec![0; OFFSETS.min(sites)]);
-        Self { sites, visits, run: 0, news: false, comparisons: None, open: Vec::new() }
+        Self { sites, visits, run: 0, found_new: false, comparisons: None, open: Vec::new() }
     }
 
     /// Whether a comparison has yet to be seen at its edge.
@@ -136,7 +136,7 @@ impl<'a> FeedbackObserver<'a> {
         // Sites of one function stay close together, which the processor's cache rewards.
         let site =
             (slot + (self.context * OCCURRENCES as usize + occurrence as usize) * 40_507) % SITES;
-        feedback.news |= feedback.sites[site] & flags != flags;
+        feedback.found_new |= feedback.sites[site] & flags != flags;
         feedback.sites[site] |= flags;
         site
     }
@@ -160,7 +160,7 @@ impl Observer for FeedbackObserver<'_> {
     fn enter(&mut self, call: Call, _: JournalView<'_>) -> (u64, Option<&Bytecode>) {
         if self.inside && !call.is_to_precompile() {
             let read_gas = self.feedback.open.last().is_some_and(|caller| caller.read_gas);
-            self.absorb((call.identity(), call.allowance_after(read_gas)));
+            self.absorb((call.identity(), call.call_gas_after(read_gas)));
         } else if call.to == Address::with_last_byte(1) {
             self.seen.recovered = Some(call.input.clone());
         }
@@ -222,7 +222,7 @@ impl Observer for FeedbackObserver<'_> {
         !self.feedback.sites.is_empty()
     }
 
-    fn arrive(&mut self, pc: usize) {
+    fn jumped_to(&mut self, pc: usize) {
         if self.inside {
             self.note(pc, ARRIVED);
         }

@@ -10,7 +10,7 @@ use shadowtest_evm::{Difference, Field, World};
 
 use super::executor::DifferentialExecutor;
 use super::{Step, actors};
-use crate::judge::{Fault, Findings, Judged};
+use crate::judge::{Fault, Judged, RunDifferences};
 
 /// The source of the Foundry test. `before` is the state that the last of `steps` runs on.
 pub(super) fn test(
@@ -118,10 +118,10 @@ fn checks(judged: &Judged, before: &World) -> (Vec<String>, Vec<String>) {
             (call.to, call.value) == (like.to, like.value) && call.input.starts_with(&like.input)
         };
         let calls = deployed.frames.iter().map(|frame| &frame.call).filter(same);
-        calls.filter(|call| gas.is_none_or(|gas| call.allowance == CallGas::Amount(gas))).count()
+        calls.filter(|call| gas.is_none_or(|gas| call.call_gas == CallGas::Amount(gas))).count()
     };
     let (mut expectations, mut checks) = (Vec::new(), Vec::new());
-    let none = Findings::default();
+    let none = RunDifferences::default();
     let found = match &judged.verdict {
         Err(Fault::Differs(found) | Fault::DependsOnGas(found)) => found,
         Err(Fault::CallGas(at, sides)) => {

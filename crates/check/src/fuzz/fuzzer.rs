@@ -142,7 +142,7 @@ impl Fuzzer {
         for_mutants: bool,
     ) -> Result<(Fuzzed, Vec<Unknown>)> {
         let (port, main) = (&*self.port, &groups[0]);
-        let mut first = self.searching(main, port, seed)?;
+        let mut first = self.new_search(main, port, seed)?;
         // Saved failures of seeds that no longer run are shared out among the seeds that do.
         let is_own =
             |path: &_| saved::seed_of(path).unwrap_or(0) % self.spec.seeds().max(1) == seed;
@@ -167,7 +167,7 @@ impl Fuzzer {
                 break;
             }
             if states.group > 0 {
-                spares.push(self.searching(states, port, seed)?);
+                spares.push(self.new_search(states, port, seed)?);
             }
             let search = spares.last_mut().unwrap_or(&mut first);
             search.want(wanted);
@@ -212,7 +212,7 @@ impl Fuzzer {
             .collect()
     }
 
-    pub(super) fn searching<'a>(
+    pub(super) fn new_search<'a>(
         &'a self,
         states: &'a InitialStates,
         port: &'a Port,

@@ -200,7 +200,7 @@ impl InitialStates {
         deployed: &Deployed,
         fetched: &World,
     ) -> Result<Self> {
-        let mut initial = first_initial(spec, port.target, deployed, fetched)?;
+        let mut initial = base_state(spec, port.target, deployed, fetched)?;
         let mut targets = targets(spec, port, deployed, &initial);
         let mut lacks = Vec::new();
         let all = if spec.describes_world() {
@@ -216,7 +216,7 @@ impl InitialStates {
 }
 
 /// The contract and the actors, with the recorded state unless the manifest has its own.
-fn first_initial(
+fn base_state(
     spec: &FuzzSpec,
     target: Target,
     deployed: &Deployed,

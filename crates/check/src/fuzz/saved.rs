@@ -199,7 +199,7 @@ impl Saved {
                 failure.export(self.path.clone());
                 return Ok(Some(failure));
             }
-            obstacles.push(self.obstacle(&mut executor)?);
+            obstacles.push(self.why_vacuous(&mut executor)?);
         }
         match obstacles.into_iter().collect::<Option<Vec<_>>>().and_then(|mut all| all.pop()) {
             Some(cause) => Err(cannot_run(cause)),
@@ -208,10 +208,10 @@ impl Saved {
     }
 
     /// Why the saved calls, which pass, say nothing about the port. `None` if they do test it.
-    fn obstacle(&self, executor: &mut DifferentialExecutor<'_>) -> Result<Option<String>> {
+    fn why_vacuous(&self, executor: &mut DifferentialExecutor<'_>) -> Result<Option<String>> {
         let (mut worlds, mut reached) = (executor.start(), false);
         for (number, step) in (1..).zip(&self.steps) {
-            let compared = executor.compare(&mut worlds, step, &mut Feedback::deaf())?;
+            let compared = executor.compare(&mut worlds, step, &mut Feedback::disabled())?;
             // In version 1, which saved no state, a call that prepared the last may now be refused.
             let is_refused =
                 compared.deployed.outcome.success == Some(false) && compared.accepted.is_empty();

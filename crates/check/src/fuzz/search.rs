@@ -60,7 +60,7 @@ pub(super) struct SequenceState {
 /// A call that did something new, and the sequence state in which it did.
 #[derive(Clone)]
 pub(super) struct CorpusEntry {
-    pub(super) point: Rc<SequenceState>,
+    pub(super) state: Rc<SequenceState>,
     pub(super) step: Step,
 }
 
@@ -199,8 +199,8 @@ impl<'a> Search<'a> {
                 next = search.functions[function].recent.take();
             }
             match next {
-                Some(find) => {
-                    let solved = search.solve(&find);
+                Some(entry) => {
+                    let solved = search.solve(&entry);
                     search.solver_calls += search.calls - before;
                     solved
                 }
@@ -239,13 +239,13 @@ impl<'a> Search<'a> {
             fuzzed.failure = Some(failure);
         }
         let covered = std::mem::replace(&mut self.covered, self.corpus.len());
-        for CorpusEntry { point, step } in &self.corpus[covered..] {
+        for CorpusEntry { state, step } in &self.corpus[covered..] {
             let (coverage, runs) =
-                self.executors[point.sequence.initial].trace(&mut point.worlds.clone(), step)?;
+                self.executors[state.sequence.initial].trace(&mut state.worlds.clone(), step)?;
             merge_sides(&mut self.totals.coverage, &coverage);
             self.experiments.note_writes(&runs);
             if for_mutants {
-                let (mut sequence, outcome) = (point.sequence.clone(), &runs.expected.run.outcome);
+                let (mut sequence, outcome) = (state.sequence.clone(), &runs.expected.run.outcome);
                 sequence.steps.push(step.clone());
                 let rank =
                     u8::from(outcome.writes.is_empty()) + u8::from(outcome.success != Some(true));
@@ -274,8 +274,8 @@ impl<'a> Search<'a> {
         let targets = &self.states.targets;
         self.wanted = entries.iter().filter_map(|entry| targets.position_of(*entry)).collect();
         self.sought = entries;
-        let finds = self.corpus.iter().rev().filter(|find| self.is_wanted(&find.step));
-        self.unsolved = finds.cloned().collect();
+        let entries = self.corpus.iter().rev().filter(|entry| self.is_wanted(&entry.step));
+        self.unsolved = entries.cloned().collect();
         (self.attempts, self.solver_calls, self.calls) = (HashMap::default(), 0, 0);
     }
 
@@ -286,12 +286,14 @@ impl<'a> Search<'a> {
 
     /// Runs the experiments on the kept calls, to find a failure that unknown state is hiding.
     pub(super) fn doubt(&mut self) -> Result<Option<Box<Counterexample>>> {
-        for CorpusEntry { point, step } in self.one_sided.iter().chain(&self.corpus) {
-            let executor = &mut self.executors[point.sequence.initial];
-            let call = Agreed { history: &point.sequence.steps, worlds: &point.worlds, step };
+        for CorpusEntry { state, step } in self.one_sided.iter().chain(&self.corpus) {
+            let executor = &mut self.executors[state.sequence.initial];
+            let call = Agreed { history: &state.sequence.steps, worlds: &state.worlds, step };
             // A spare world is meant to be empty.
             let tries_shared = executor.initial.basis != Basis::Spare;
-            if let Some(doubt) = self.experiments.probe(executor, &call, tries_shared)? {
+            if let Some(doubt) =
+                self.experiments.try_unknown_state(executor, &call, tries_shared)?
+            {
                 return Ok(Some(Counterexample { sought: self.sought.clone(), ..*doubt }.into()));
             }
         }
@@ -315,15 +317,15 @@ impl<'a> Search<'a> {
     /// Runs `step` in a sequence state and learns from it, without advancing the sequence.
     pub(super) fn try_step(
         &mut self,
-        point: &mut SequenceState,
+        state: &mut SequenceState,
         step: &Step,
     ) -> Result<ComparedCall, Stop> {
         if self.calls == self.budget {
             return Err(Stop::Spent);
         }
         self.calls += 1;
-        let compared = self.executors[point.sequence.initial].compare(
-            &mut point.worlds,
+        let compared = self.executors[state.sequence.initial].compare(
+            &mut state.worlds,
             step,
             &mut self.feedback,
         )?;
@@ -335,13 +337,13 @@ impl<'a> Search<'a> {
             unknown.for_each(|unknown| *reads.entry(unknown).or_default() += weight);
         }
         if compared.failure.is_some() {
-            let mut sequence = point.sequence.clone();
+            let mut sequence = state.sequence.clone();
             sequence.steps.push(step.clone());
             return Err(Stop::Failed(sequence));
         }
 
         if compared.frames > RUNAWAY_FRAMES {
-            self.feedback.news = false;
+            self.feedback.found_new = false;
             self.calls = self.budget.min(self.calls + compared.frames as u64);
             return Err(Stop::Runaway);
         }
@@ -356,7 +358,7 @@ impl<'a> Search<'a> {
             // writes, or a first non-zero answer, also counts as new.
             let answers = compared.deployed.output.iter().any(|byte| *byte != 0);
             let shape = 1 << (2 * outcome.writes.len().min(31) + usize::from(answers));
-            self.feedback.news |= stats.shapes & shape == 0;
+            self.feedback.found_new |= stats.shapes & shape == 0;
             stats.shapes |= shape;
         } else {
             stats.tally.reverts += 1;
@@ -364,34 +366,34 @@ impl<'a> Search<'a> {
         let kept = &mut stats.one_sided[usize::from(outcome.success == Some(true))];
         if *kept < MAX_ONE_SIDED && !compared.one_sided().is_empty() {
             *kept += 1;
-            self.one_sided.push(CorpusEntry { point: Rc::new(point.clone()), step: step.clone() });
+            self.one_sided.push(CorpusEntry { state: Rc::new(state.clone()), step: step.clone() });
         }
         if !outcome.writes.is_empty() {
             stats.writes = true;
             if stats.recent.is_none() && self.feedback.comparisons.is_none() {
                 stats.recent =
-                    Some(CorpusEntry { point: Rc::new(point.clone()), step: step.clone() });
+                    Some(CorpusEntry { state: Rc::new(state.clone()), step: step.clone() });
             }
             match stats.models.get_mut(self.rng.below(16)) {
                 Some(model) => model.clone_from(step),
                 None => stats.models.push(step.clone()),
             }
         }
-        if std::mem::take(&mut self.feedback.news) && self.corpus.len() < MAX_CORPUS {
-            let find = CorpusEntry { point: Rc::new(point.clone()), step: step.clone() };
-            self.unsolved.push_back(find.clone());
-            self.corpus.push(find);
+        if std::mem::take(&mut self.feedback.found_new) && self.corpus.len() < MAX_CORPUS {
+            let entry = CorpusEntry { state: Rc::new(state.clone()), step: step.clone() };
+            self.unsolved.push_back(entry.clone());
+            self.corpus.push(entry);
         }
         Ok(compared)
     }
 
-    /// Runs `step`, signed if it asks for a signature, and moves `point` past it.
+    /// Runs `step`, signed if it asks for a signature, and moves `state` past it.
     pub(super) fn take_step(
         &mut self,
-        point: &mut SequenceState,
+        state: &mut SequenceState,
         mut step: Step,
     ) -> Result<(), Stop> {
-        let mut compared = self.try_step(point, &step)?;
+        let mut compared = self.try_step(state, &step)?;
         let failed = compared.deployed.outcome.success == Some(false);
         if let Some(signed) = compared
             .recovered
@@ -399,22 +401,22 @@ impl<'a> Search<'a> {
             .filter(|_| failed)
             .and_then(|asked| sign::sign(&step, asked))
         {
-            compared = self.try_step(point, &signed)?;
+            compared = self.try_step(state, &signed)?;
             step = signed;
         }
-        point.advance(step, &compared);
+        state.advance(step, &compared);
         Ok(())
     }
 
-    pub(super) fn generator<'g>(&'g mut self, point: &'g SequenceState) -> Generator<'g> {
-        let executor = &self.executors[point.sequence.initial];
+    pub(super) fn generator<'g>(&'g mut self, state: &'g SequenceState) -> Generator<'g> {
+        let executor = &self.executors[state.sequence.initial];
         Generator {
             rng: &mut self.rng,
             targets: &self.states.targets,
-            dictionary: &point.dictionary,
+            dictionary: &state.dictionary,
             stored: &executor.initial.stored,
             contract: executor.initial.contract,
-            now: executor.timestamp(point.time),
+            now: executor.timestamp(state.time),
         }
     }
 
@@ -425,16 +427,16 @@ impl<'a> Search<'a> {
         let resumed = self
             .corpus
             .get(at)
-            .filter(|find| (find.point.sequence.steps.len() as u64) < self.steps);
-        let mut point = match resumed.cloned().filter(|_| !self.rng.one_in(4)) {
-            Some(CorpusEntry { point, step }) => {
-                let mut point = SequenceState::clone(&point);
+            .filter(|entry| (entry.state.sequence.steps.len() as u64) < self.steps);
+        let mut state = match resumed.cloned().filter(|_| !self.rng.one_in(4)) {
+            Some(CorpusEntry { state, step }) => {
+                let mut state = SequenceState::clone(&state);
                 for _ in 0..self.steps / 6 {
-                    let varied = self.vary(&point, step.clone());
-                    self.try_step(&mut point, &varied)?;
+                    let varied = self.vary(&state, step.clone());
+                    self.try_step(&mut state, &varied)?;
                 }
-                self.take_step(&mut point, step)?;
-                point
+                self.take_step(&mut state, step)?;
+                state
             }
             None => {
                 let initial = self.rng.below(self.executors.len());
@@ -442,26 +444,26 @@ impl<'a> Search<'a> {
             }
         };
         while self.calls < end {
-            self.wander(&mut point)?;
+            self.extend_sequence(&mut state)?;
         }
         Ok(())
     }
 
     /// Makes the next call of a sequence, or the next few.
-    pub(super) fn wander(&mut self, point: &mut SequenceState) -> Result<(), Stop> {
-        let time = point.time + self.generator(point).wait();
+    pub(super) fn extend_sequence(&mut self, state: &mut SequenceState) -> Result<(), Stop> {
+        let time = state.time + self.generator(state).wait();
         let has_strategies = !self.executors[0].extension.strategies.is_empty();
         if has_strategies && self.states.group == 0 && self.rng.one_in(10) {
-            for step in self.ask_strategy(point)? {
-                self.take_step(point, Step { time, ..step })?;
+            for step in self.ask_strategy(state)? {
+                self.take_step(state, Step { time, ..step })?;
             }
         }
-        let step = self.next_step(point);
-        self.take_step(point, Step { time, ..step })
+        let step = self.next_step(state);
+        self.take_step(state, Step { time, ..step })
     }
 
-    pub(super) fn vary(&mut self, point: &SequenceState, mut step: Step) -> Step {
-        let mut generator = self.generator(point);
+    pub(super) fn vary(&mut self, state: &SequenceState, mut step: Step) -> Step {
+        let mut generator = self.generator(state);
         generator.mutate(&mut step);
         match generator.rng.below(16) {
             0 | 1 => generator.malform(&mut step),
@@ -471,33 +473,33 @@ impl<'a> Search<'a> {
             7 if step.selector().is_some() => {
                 edit(&mut step.input, |input| generator.miss_selector(input))
             }
-            8 if generator.rng.one_in(2) => generator.relay(&mut step, point.worlds.deployed()),
+            8 if generator.rng.one_in(2) => generator.relay(&mut step, state.worlds.deployed()),
             _ => {}
         }
         step
     }
 
-    fn next_step(&mut self, point: &SequenceState) -> Step {
+    fn next_step(&mut self, state: &SequenceState) -> Step {
         let targets = &self.states.targets;
         if self.rng.one_in(20)
             && !self.states.only_wanted
             && let Some(real) = self.rng.pick(&targets.real)
         {
-            return if self.rng.one_in(3) { real.clone() } else { self.vary(point, real.clone()) };
+            return if self.rng.one_in(3) { real.clone() } else { self.vary(state, real.clone()) };
         }
         let at = self.choose_function();
         let stats = &self.functions[at];
         if self.rng.one_in(3)
             && let Some(model) = self.rng.pick(&stats.models).cloned()
         {
-            return if self.rng.one_in(4) { model } else { self.vary(point, model) };
+            return if self.rng.one_in(4) { model } else { self.vary(state, model) };
         }
         let pays = if stats.takes_ether { !self.rng.one_in(4) } else { self.rng.one_in(25) };
-        let mut generator = self.generator(point);
+        let mut generator = self.generator(state);
         let mut step = generator.step(targets.functions.get(at), pays);
         if at < targets.own && generator.rng.one_in(8) {
             generator.malform(&mut step);
-        } else if let Some(last) = point.sequence.steps.last().filter(|_| generator.rng.one_in(4)) {
+        } else if let Some(last) = state.sequence.steps.last().filter(|_| generator.rng.one_in(4)) {
             generator.follow(last, &mut step);
         }
         step
@@ -525,10 +527,10 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn ask_strategy(&mut self, point: &SequenceState) -> Result<Vec<Step>> {
-        let initial = self.executors[point.sequence.initial].initial;
+    fn ask_strategy(&mut self, state: &SequenceState) -> Result<Vec<Step>> {
+        let initial = self.executors[state.sequence.initial].initial;
         let scene =
-            Scene { contract: initial.contract, world: point.worlds.deployed(), env: &initial.env };
+            Scene { contract: initial.contract, world: state.worlds.deployed(), env: &initial.env };
         let strategies = &self.executors[0].extension.strategies;
         strategies[self.rng.below(strategies.len())](&scene, &self.rng.bytes(16))
             .map_err(|reason| Error::Config(format!("a strategy gives no calls: {reason}")))

@@ -25,7 +25,7 @@ impl DifferentialExecutor<'_> {
         steps: &mut [Step],
         gas: &mut u64,
     ) -> Result<Option<(usize, Worlds<'static>, Cause)>> {
-        let (mut worlds, mut feedback) = (self.start(), Feedback::deaf());
+        let (mut worlds, mut feedback) = (self.start(), Feedback::disabled());
         for (at, step) in steps.iter_mut().enumerate() {
             let mut compared = self.compare(&mut worlds, step, &mut feedback)?;
             // A signature holds only for the very arguments that it was made for.

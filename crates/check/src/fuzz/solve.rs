@@ -33,7 +33,7 @@ pub(super) enum Parameter {
 
 /// Calls from a sequence state. A parameter of the first is varied, and the last is watched.
 struct Problem {
-    point: SequenceState,
+    state: SequenceState,
     steps: Vec<Step>,
 }
 
@@ -75,10 +75,10 @@ impl Parameter {
 impl Search<'_> {
     /// Works on the comparisons of a corpus entry by varying its own parameters, and then those of
     /// the two calls before it.
-    pub(super) fn solve(&mut self, find: &CorpusEntry) -> Result<(), Stop> {
+    pub(super) fn solve(&mut self, entry: &CorpusEntry) -> Result<(), Stop> {
         let mut problem =
-            Problem { point: SequenceState::clone(&find.point), steps: vec![find.step.clone()] };
-        let history = &find.point.sequence.steps;
+            Problem { state: SequenceState::clone(&entry.state), steps: vec![entry.step.clone()] };
+        let history = &entry.state.sequence.steps;
         let made = self.watch(&mut problem, None)?;
         self.suspects = suspects(&made);
         for back in 0..=history.len().min(2) {
@@ -88,12 +88,12 @@ impl Search<'_> {
             if back > 0 {
                 let (earlier, later) = history.split_at(history.len() - back);
                 problem = Problem {
-                    point: self.start(find.point.sequence.initial),
-                    steps: [later, std::slice::from_ref(&find.step)].concat(),
+                    state: self.start(entry.state.sequence.initial),
+                    steps: [later, std::slice::from_ref(&entry.step)].concat(),
                 };
                 earlier
                     .iter()
-                    .try_for_each(|step| self.take_step(&mut problem.point, step.clone()))?;
+                    .try_for_each(|step| self.take_step(&mut problem.state, step.clone()))?;
             }
             let first = &problem.steps[0];
             let words = self
@@ -114,7 +114,7 @@ impl Search<'_> {
                 )
                 .collect_vec()
             {
-                self.turn(&mut problem, parameter, &made)?;
+                self.vary_parameter(&mut problem, parameter, &made)?;
             }
         }
         Ok(())
@@ -127,7 +127,7 @@ impl Search<'_> {
             || (self.revisiting && self.edges.contains(&comparison.site))
     }
 
-    fn turn(
+    fn vary_parameter(
         &mut self,
         problem: &mut Problem,
         parameter: Parameter,
@@ -257,25 +257,25 @@ impl Search<'_> {
     fn watch(
         &mut self,
         problem: &mut Problem,
-        turned: Option<(Parameter, U256)>,
+        varied: Option<(Parameter, U256)>,
     ) -> Result<Vec<Comparison>, Stop> {
         let mut steps = problem.steps.clone();
-        if let Some((parameter, value)) = turned {
+        if let Some((parameter, value)) = varied {
             parameter.set(&mut steps[0], value);
-            let since = problem.point.sequence.steps.last().map_or(0, |last| last.time);
+            let since = problem.state.sequence.steps.last().map_or(0, |last| last.time);
             // A function that only the contract itself may call can succeed in no other way.
-            let may_send = self.generator(&problem.point).may_send(steps[0].from)
+            let may_send = self.generator(&problem.state).may_send(steps[0].from)
                 || (steps[0].from == steps[0].to && self.is_wanted(&steps[0]));
             if steps[0].time < since || (parameter == Parameter::Sender && !may_send) {
                 return Ok(Vec::new());
             }
         }
         let Some(last) = steps.pop() else { return Ok(Vec::new()) };
-        let mut moved = (!steps.is_empty()).then(|| problem.point.clone());
-        let point = moved.as_mut().unwrap_or(&mut problem.point);
-        steps.into_iter().try_for_each(|step| self.take_step(point, step))?;
+        let mut moved = (!steps.is_empty()).then(|| problem.state.clone());
+        let state = moved.as_mut().unwrap_or(&mut problem.state);
+        steps.into_iter().try_for_each(|step| self.take_step(state, step))?;
         self.feedback.comparisons = Some(Vec::new());
-        let tried = self.try_step(point, &last);
+        let tried = self.try_step(state, &last);
         let made = self.feedback.comparisons.take().unwrap_or_default();
         tried.map(|_| made)
     }

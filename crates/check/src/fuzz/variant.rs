@@ -16,7 +16,7 @@ use crate::port::Port;
 /// A sequence from a corpus. The state before its last call is worked out when it is first needed.
 pub(crate) struct PreparedSequence {
     sequence: CallSequence,
-    point: OnceLock<Result<SequenceState>>,
+    state: OnceLock<Result<SequenceState>>,
 }
 
 /// A sequence from a corpus, with what its last call ran of the port.
@@ -30,27 +30,28 @@ pub(crate) struct CorpusSequence {
 
 impl PreparedSequence {
     pub(crate) fn new(sequence: CallSequence) -> Self {
-        Self { sequence, point: OnceLock::new() }
+        Self { sequence, state: OnceLock::new() }
     }
 }
 
 impl Fuzzer {
-    /// Runs the corpus sequences in `samples` on the mutant `changed`, and then searches with this
+    /// Runs the corpus sequences in `prepared` on the mutant `changed`, and then searches with this
     /// many `calls`: around those sequences if `near`, or else anywhere.
     pub(crate) fn try_mutant(
         &self,
         changed: &Port,
-        samples: &[&PreparedSequence],
+        prepared: &[&PreparedSequence],
         calls: u64,
         near: bool,
     ) -> Result<Option<Cause>> {
         let known = self.known();
         for states in &known.groups {
-            let samples = samples.iter().filter(|sample| sample.sequence.group == states.group);
+            let prepared =
+                prepared.iter().filter(|prepared| prepared.sequence.group == states.group);
             // Spare worlds are not searched: there, even the unchanged port may fail other calls.
             let calls = if states.group == 0 { calls } else { 0 };
             if let Some(cause) =
-                self.hunt_in(states, changed, samples.copied().collect(), calls, near)?
+                self.try_mutant_in(states, changed, prepared.copied().collect(), calls, near)?
             {
                 return Ok(Some(cause));
             }
@@ -58,38 +59,38 @@ impl Fuzzer {
         Ok(None)
     }
 
-    fn hunt_in(
+    fn try_mutant_in(
         &self,
         states: &InitialStates,
         changed: &Port,
-        samples: Vec<&PreparedSequence>,
+        prepared: Vec<&PreparedSequence>,
         calls: u64,
         near: bool,
     ) -> Result<Option<Cause>> {
-        if samples.is_empty() && states.group > 0 {
+        if prepared.is_empty() && states.group > 0 {
             return Ok(None);
         }
         let mut executors = executors(states, changed, &self.extension)?;
-        let mut finds = Vec::new();
-        for sample in samples {
-            let (mut point, step) = self.point(states, sample)?;
-            let compared = executors[point.sequence.initial].compare(
-                &mut point.worlds,
+        let mut entries = Vec::new();
+        for prepared in prepared {
+            let (mut state, step) = self.state(states, prepared)?;
+            let compared = executors[state.sequence.initial].compare(
+                &mut state.worlds,
                 &step,
-                &mut Feedback::deaf(),
+                &mut Feedback::disabled(),
             )?;
             if compared.failure.is_some() {
                 return Ok(compared.failure);
             }
-            finds.push(CorpusEntry { point: point.into(), step });
+            entries.push(CorpusEntry { state: state.into(), step });
         }
-        if calls == 0 || (finds.is_empty() && near) {
+        if calls == 0 || (entries.is_empty() && near) {
             return Ok(None);
         }
 
         let mut search = Search::new(states, executors, 0, self.spec.steps());
         let found = if near {
-            search.spend(calls, |search| search.around(&finds))?
+            search.spend(calls, |search| search.around(&entries))?
         } else {
             search.explore(calls)?
         };
@@ -97,54 +98,55 @@ impl Fuzzer {
         Ok(search.executors[initial].first_failure(&mut steps, &mut 0)?.map(|(.., cause)| cause))
     }
 
-    fn point(
+    fn state(
         &self,
         states: &InitialStates,
-        sample: &PreparedSequence,
+        prepared: &PreparedSequence,
     ) -> Result<(SequenceState, super::Step)> {
-        let CallSequence { group, initial, steps } = &sample.sequence;
+        let CallSequence { group, initial, steps } = &prepared.sequence;
         let (last, history) =
             steps.split_last().map(|(last, history)| (last.clone(), history)).unwrap_or_default();
-        let point = sample.point.get_or_init(|| {
+        let state = prepared.state.get_or_init(|| {
             let mut executor = DifferentialExecutor::new(
                 &states.all[*initial],
                 &states.targets,
                 &self.port,
                 &self.extension,
             )?;
-            let mut point = SequenceState::new(*group, *initial, &executor);
+            let mut state = SequenceState::new(*group, *initial, &executor);
             for step in history {
-                let compared = executor.compare(&mut point.worlds, step, &mut Feedback::deaf())?;
-                point.advance(step.clone(), &compared);
+                let compared =
+                    executor.compare(&mut state.worlds, step, &mut Feedback::disabled())?;
+                state.advance(step.clone(), &compared);
             }
-            Ok(point)
+            Ok(state)
         });
-        Ok((point.clone()?, last))
+        Ok((state.clone()?, last))
     }
 }
 
 impl Search<'_> {
     /// Varies one of these corpus entries, in its own state or in the state a few calls later.
-    fn around(&mut self, finds: &[CorpusEntry]) -> Result<(), Stop> {
+    fn around(&mut self, entries: &[CorpusEntry]) -> Result<(), Stop> {
         // The earlier of two draws favours the first entries, the likeliest to catch a mutant.
-        let find = &finds[self.rng.below(finds.len()).min(self.rng.below(finds.len()))];
+        let entry = &entries[self.rng.below(entries.len()).min(self.rng.below(entries.len()))];
         if self.rng.one_in(16) {
             self.attempts.clear();
-            return self.solve(find);
+            return self.solve(entry);
         }
-        let mut point = SequenceState::clone(&find.point);
+        let mut state = SequenceState::clone(&entry.state);
         for _ in 0..self.rng.below(6) {
-            self.wander(&mut point)?;
+            self.extend_sequence(&mut state)?;
         }
         for _ in 0..8 {
-            let step = super::Step { time: find.step.time.max(point.time), ..find.step.clone() };
-            let mut varied = self.vary(&point, step);
+            let step = super::Step { time: entry.step.time.max(state.time), ..entry.step.clone() };
+            let mut varied = self.vary(&state, step);
             if let Some(earlier) =
-                self.rng.pick(&point.sequence.steps).filter(|_| self.rng.one_in(3))
+                self.rng.pick(&state.sequence.steps).filter(|_| self.rng.one_in(3))
             {
-                self.generator(&point).follow(earlier, &mut varied);
+                self.generator(&state).follow(earlier, &mut varied);
             }
-            self.take_step(&mut point, varied)?;
+            self.take_step(&mut state, varied)?;
         }
         Ok(())
     }

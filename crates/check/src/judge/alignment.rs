@@ -50,6 +50,7 @@ impl<'a> Alignment<'a> {
     }
 
     /// Drops all but this many rows, the parting among them.
+    #[cfg(feature = "certificate")]
     pub(crate) fn keep_around_parting(&mut self, rows: usize) {
         let start = self
             .parting

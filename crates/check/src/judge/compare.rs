@@ -11,7 +11,7 @@ use crate::trace::{End, Placement, RunSetup, Trace};
 
 /// All that is wrong with a run of the port.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Findings {
+pub struct RunDifferences {
     /// Differences in status, logs and state.
     pub differences: Vec<Difference>,
     /// The positions of the calls that end differently, even if their callers do not care.
@@ -22,7 +22,7 @@ pub struct Findings {
     pub outgoing: Option<Sides<Option<usize>>>,
 }
 
-impl Findings {
+impl RunDifferences {
     /// Compares two runs, and returns the positions of the `accepts` that it needed as well.
     /// `setup` is that of the deployed code's run.
     pub(super) fn new(

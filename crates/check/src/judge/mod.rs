@@ -15,14 +15,14 @@ use shadowtest_evm::{Result, Sides, Unknown};
 
 pub(crate) use self::alignment::frame_of;
 pub use self::alignment::{Alignment, Row};
-pub use self::compare::Findings;
+pub use self::compare::RunDifferences;
 pub(crate) use self::compare::effects_agree;
 use self::compare::guessed;
 pub(crate) use self::worlds::{OpenTransaction, Worlds};
 use crate::entry_point::EntryPoint;
 use crate::port::Accept;
 use crate::trace::{
-    AMPLE_GAS, End, Frame, Gas, Observable, Placement, Reader, RunSetup, Steps, Trace,
+    AMPLE_GAS, End, Frame, GasMode, Observable, Placement, Reader, RunSetup, Steps, Trace,
 };
 
 /// Two runs of a transaction, and the verdict on them.
@@ -57,9 +57,9 @@ pub enum Pass {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// The port behaves differently.
-    Differs(Findings),
+    Differs(RunDifferences),
     /// The port behaves differently, but only with the gas that it really gets.
-    DependsOnGas(Findings),
+    DependsOnGas(RunDifferences),
     /// The call at this position runs out of gas, and did not with the deployed code.
     OutOfGas(usize),
     /// The port gives the call at this position another gas limit. `None` grows with the gas left.
@@ -80,7 +80,7 @@ pub(crate) struct Judge<'a> {
     pub(crate) accepts: &'a [Accept],
 }
 
-const PINNED: Gas<'_> = Gas::Pinned { extra: 0, reads: &[] };
+const PINNED: GasMode<'_> = GasMode::Pinned { extra: 0, reads: &[] };
 
 impl Judge<'_> {
     pub(crate) fn judge(
@@ -96,7 +96,7 @@ impl Judge<'_> {
         let (verdict, migrations) = (Ok(Pass::Identical), self.placement.migrations.clone());
         let mut judged = Judged { verdict, runs, experiment: None, accepted, guessed, migrations };
         if findings.is_empty() && starved.is_none() {
-            let fault = self.changed_allowance(&judged.runs.expected, &judged.runs.actual)?;
+            let fault = self.changed_call_gas(&judged.runs.expected, &judged.runs.actual)?;
             judged.verdict = fault.map_or(Ok(Pass::Identical), Err);
         } else {
             self.settle(&mut judged, findings, starved)?;
@@ -104,20 +104,25 @@ impl Judge<'_> {
         Ok(judged)
     }
 
-    fn settle(&self, judged: &mut Judged, seen: Findings, starved: Option<usize>) -> Result<()> {
+    fn settle(
+        &self,
+        judged: &mut Judged,
+        seen: RunDifferences,
+        starved: Option<usize>,
+    ) -> Result<()> {
         let Sides { expected: deployed, actual: port } = &judged.runs;
         let pinned = self.with_port(deployed, PINNED).run()?;
         judged.guessed.extend(guessed(self.placement, deployed, &pinned));
         let dearer =
             pinned.pairs(deployed).any(|(_, frame, counterpart)| costs_more(frame, counterpart));
-        let allowance = self.changed_allowance(deployed, &pinned)?;
-        if let (None, Some(position), true) = (&allowance, starved, dearer) {
+        let call_gas = self.changed_call_gas(deployed, &pinned)?;
+        if let (None, Some(position), true) = (&call_gas, starved, dearer) {
             judged.verdict = Err(Fault::OutOfGas(position));
             return Ok(());
         }
 
-        if allowance.is_none() && !self.is_ample() && rescues(deployed, port) {
-            let ample = Judge { setup: RunSetup { gas: Gas::Ample, ..self.setup }, ..*self };
+        if call_gas.is_none() && !self.is_ample() && rescues(deployed, port) {
+            let ample = Judge { setup: RunSetup { gas: GasMode::Ample, ..self.setup }, ..*self };
             let rerun = ample.judge(ample.setup.run()?, None)?;
             judged.verdict = rerun.verdict.map(|_| Pass::Rescued);
             judged.experiment =
@@ -129,7 +134,7 @@ impl Judge<'_> {
         let (staying, accepted) = self.findings(deployed, &pinned);
         judged.accepted = accepted;
         if let Some(fault) =
-            allowance.or((!staying.is_empty()).then(|| staying.into_fault(Fault::Differs)))
+            call_gas.or((!staying.is_empty()).then(|| staying.into_fault(Fault::Differs)))
         {
             judged.verdict = Err(fault);
             judged.experiment = Some(Sides::new(deployed.clone(), pinned));
@@ -168,7 +173,7 @@ impl Judge<'_> {
         let setup = RunSetup {
             port: Some(self.placement),
             deployed: Some(real),
-            gas: Gas::Converse,
+            gas: GasMode::Converse,
             ..self.setup
         };
         let deployed = setup.run()?;
@@ -181,7 +186,7 @@ impl Judge<'_> {
                 .for_each(|counterpart| port.frames[counterpart].counterpart = Some(at));
         }
         // Any unknown state that a reader went on to read was taken for empty in both runs.
-        let findings = Findings { unknown: Vec::new(), ..self.findings(&deployed, &port).0 };
+        let findings = RunDifferences { unknown: Vec::new(), ..self.findings(&deployed, &port).0 };
         if !findings.is_empty() {
             (judged.verdict, judged.experiment) =
                 (Err(Fault::DependsOnGas(findings)), Some(Sides::new(deployed, port)));
@@ -193,7 +198,7 @@ impl Judge<'_> {
     /// none does alone, all of them may together.
     fn readers(&self, deployed: &Trace, port: &Trace) -> Result<Vec<Reader>> {
         let differs = |reads: &[(Reader, u64)]| -> Result<bool> {
-            let run = self.with_port(deployed, Gas::Pinned { extra: 0, reads }).run()?;
+            let run = self.with_port(deployed, GasMode::Pinned { extra: 0, reads }).run()?;
             Ok(!self.findings(deployed, &run).0.is_empty()
                 || newly_starved(deployed, &run).is_some())
         };
@@ -212,13 +217,13 @@ impl Judge<'_> {
     }
 
     /// The first call to which the port gives another fixed gas limit than the deployed code does.
-    fn changed_allowance(&self, deployed: &Trace, port: &Trace) -> Result<Option<Fault>> {
+    fn changed_call_gas(&self, deployed: &Trace, port: &Trace) -> Result<Option<Fault>> {
         let mut suspects = port
             .pairs(deployed)
             .filter(|(_, frame, counterpart)| {
                 frame.outgoing
                     && frame.call.code.is_some()
-                    && frame.call.allowance != counterpart.call.allowance
+                    && frame.call.call_gas != counterpart.call.call_gas
             })
             .peekable();
         if suspects.peek().is_none() {
@@ -226,7 +231,8 @@ impl Judge<'_> {
         }
         // A call's gas limit is fixed if it is the same in two runs with different extra gas.
         let with_more = |setup: RunSetup<'_>| -> Result<[Trace; 2]> {
-            let run = |extra| RunSetup { gas: Gas::Pinned { extra, reads: &[] }, ..setup }.run();
+            let run =
+                |extra| RunSetup { gas: GasMode::Pinned { extra, reads: &[] }, ..setup }.run();
             Ok([run(AMPLE_GAS)?, run(2 * AMPLE_GAS)?])
         };
         let richer = Sides::new(
@@ -238,7 +244,7 @@ impl Judge<'_> {
                 let [more, most] = runs.each_ref().map(|run| {
                     let again =
                         run.frames.iter().find(|again| again.counterpart == frame.counterpart);
-                    again.unwrap_or(original).call.allowance
+                    again.unwrap_or(original).call.call_gas
                 });
                 if let (CallGas::Amount(gas), true) = (more, more == most) {
                     Some(gas)
@@ -252,17 +258,17 @@ impl Judge<'_> {
         }))
     }
 
-    fn with_port<'a>(&'a self, deployed: &'a Trace, gas: Gas<'a>) -> RunSetup<'a> {
+    fn with_port<'a>(&'a self, deployed: &'a Trace, gas: GasMode<'a>) -> RunSetup<'a> {
         let world = self.worlds.port();
         RunSetup { world, port: Some(self.placement), deployed: Some(deployed), gas, ..self.setup }
     }
 
-    fn findings(&self, deployed: &Trace, port: &Trace) -> (Findings, BTreeSet<usize>) {
-        Findings::new(&self.setup, self.placement, self.accepts, deployed, port)
+    fn findings(&self, deployed: &Trace, port: &Trace) -> (RunDifferences, BTreeSet<usize>) {
+        RunDifferences::new(&self.setup, self.placement, self.accepts, deployed, port)
     }
 
     fn is_ample(&self) -> bool {
-        matches!(self.setup.gas, Gas::Ample)
+        matches!(self.setup.gas, GasMode::Ample)
     }
 }
 
@@ -273,7 +279,7 @@ impl Judged {
     }
 }
 
-impl Findings {
+impl RunDifferences {
     /// `fault`, unless unknown state is all that was found.
     fn into_fault(self, fault: fn(Self) -> Fault) -> Fault {
         if self.shows_difference() { fault(self) } else { Fault::Unknown(self.unknown) }

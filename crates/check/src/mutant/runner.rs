@@ -28,7 +28,7 @@ const WIDE_CALLS: u64 = 60_000;
 /// What the mutants of one port share.
 pub(crate) struct MutantRunner {
     transactions: Vec<(Arc<Stored>, usize, Reach)>,
-    samples: Vec<(PreparedSequence, Reach)>,
+    sequences: Vec<(PreparedSequence, Reach)>,
 }
 
 impl MutantRunner {
@@ -42,7 +42,7 @@ impl MutantRunner {
             |(hash, reach)| by_hash.get(&hash).map(|&(stored, at)| (stored.clone(), at, reach));
         Self {
             transactions: baseline.transactions.into_iter().filter_map(found).collect(),
-            samples: baseline
+            sequences: baseline
                 .sequences
                 .into_iter()
                 .map(|(sequence, reach)| (PreparedSequence::new(sequence), reach))
@@ -52,7 +52,7 @@ impl MutantRunner {
 
     /// Whether the unchanged port has passed any generated calls.
     pub(crate) fn has_sequences(&self) -> bool {
-        !self.samples.is_empty()
+        !self.sequences.is_empty()
     }
 
     pub(crate) fn try_mutant(
@@ -89,13 +89,13 @@ impl MutantRunner {
         let (near, far): (Vec<_>, Vec<_>) =
             self.transactions.iter().partition(|(.., reach)| reaches(reach));
         let (near_samples, far_samples): (Vec<_>, Vec<_>) =
-            self.samples.iter().partition(|(_, reach)| reaches(reach));
+            self.sequences.iter().partition(|(_, reach)| reaches(reach));
         let reached = !near.is_empty() || !near_samples.is_empty() || mutant.offsets.is_empty();
         let transactions = near.into_iter().chain(far.into_iter().filter(|_| !exact)).collect_vec();
-        let samples = near_samples
+        let sequences = near_samples
             .into_iter()
             .chain(far_samples.into_iter().filter(|_| !exact))
-            .map(|(sample, _)| sample)
+            .map(|(sequence, _)| sequence)
             .collect_vec();
 
         let shadows = |skip: usize, take: usize| -> Result<bool> {
@@ -114,7 +114,7 @@ impl MutantRunner {
         }
         let calls = if exact { NEAR_CALLS } else { WIDE_CALLS };
         match fuzzer
-            .map(|fuzzer| fuzzer.try_mutant(changed, &samples, calls, exact))
+            .map(|fuzzer| fuzzer.try_mutant(changed, &sequences, calls, exact))
             .transpose()?
             .flatten()
         {

@@ -16,14 +16,17 @@ use shadowtest_recording::report::{Diff, FETCH, LONGEST_LIST, list, mismatch, pa
 
 pub use self::calls::{trace_json, trace_text};
 pub use self::conclusion::NO_RECORDINGS;
-pub(crate) use self::conclusion::{conclusion, finding};
+pub(crate) use self::conclusion::conclusion;
+#[cfg(feature = "certificate")]
+pub(crate) use self::conclusion::finding;
 pub(crate) use self::fuzz::counterexample;
 pub use self::fuzz::fuzz_summary;
 pub use self::mutants::mutant_summary;
 pub(crate) use self::mutants::{stale_mark, survivor};
+#[cfg(feature = "certificate")]
 pub(crate) use self::totals::covered;
 pub use self::totals::{gas, opcode_gas, summary};
-use crate::judge::{Alignment, Fault, Findings, Judged};
+use crate::judge::{Alignment, Fault, Judged, RunDifferences};
 use crate::port::Port;
 use crate::shadow::Shadow;
 
@@ -34,7 +37,7 @@ pub fn failure(case: &Case, shadow: &Shadow, port: &Port) -> Option<String> {
             "the deployed code does not replay this transaction, so the port was not tried: {}",
             mismatch(case, cause, &port.abi)
         )),
-        Shadow::Unprepared(unknown) => Some(format!(
+        Shadow::PlacementLacksState(unknown) => Some(format!(
             "the port's constructor or migration reads state that the recording lacks:\n{}{FETCH}",
             list(unknown)
         )),
@@ -106,7 +109,7 @@ fn fault(pre: &World, judged: &Judged, fault: &Fault, port: &Port) -> String {
     text.trim_end().into()
 }
 
-fn findings(pre: &World, judged: &Judged, found: &Findings, port: &Port) -> String {
+fn findings(pre: &World, judged: &Judged, found: &RunDifferences, port: &Port) -> String {
     let runs = judged.decisive();
     let preimages = Sides::new(&runs.expected.preimages, &runs.actual.preimages);
     let diff = Diff { abi: &port.abi, pre, preimages };

@@ -23,7 +23,7 @@ pub enum Shadow {
     /// The deployed code itself does not replay it, so it says nothing about the port.
     Unreplayable(Mismatch),
     /// The port's constructor or migration read state that the recording lacks.
-    Unprepared(Vec<Unknown>),
+    PlacementLacksState(Vec<Unknown>),
     /// Both codes ran.
     Judged(Box<Judged>),
 }
@@ -47,7 +47,7 @@ pub(crate) fn shadow_with(
     let placement = match port.place(faithful, &Sites::of(&deployed.frames)) {
         Ok(placement) => placement,
         Err(Unplaced { error, lacks }) if lacks.is_empty() => return Err(error),
-        Err(Unplaced { lacks, .. }) => return Ok(Shadow::Unprepared(lacks)),
+        Err(Unplaced { lacks, .. }) => return Ok(Shadow::PlacementLacksState(lacks)),
     };
     let setup = RunSetup { payment: Payment::AsFor(deployed.run.outcome.gas_used), ..faithful };
     let worlds = &Worlds::new(setup.world, &placement);
@@ -60,7 +60,7 @@ impl Shadow {
     pub(crate) fn lacks(&self) -> Vec<Unknown> {
         match self {
             Self::Unreplayable(mismatch) => mismatch.lacks(),
-            Self::Unprepared(unknown) => unknown.clone(),
+            Self::PlacementLacksState(unknown) => unknown.clone(),
             Self::Judged(judged) if judged.verdict == Ok(Pass::Rescued) => Vec::new(),
             Self::Judged(judged) => judged.guessed.iter().copied().collect(),
         }
@@ -74,7 +74,7 @@ impl Shadow {
                 Err(Fault::Unknown(_)) => Verdict::Incomplete,
                 Err(_) => Verdict::Differs,
             },
-            Self::Unreplayable(_) | Self::Unprepared(_) => Verdict::Incomplete,
+            Self::Unreplayable(_) | Self::PlacementLacksState(_) => Verdict::Incomplete,
         }
     }
 }

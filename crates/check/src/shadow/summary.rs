@@ -23,7 +23,7 @@ pub struct Summary {
     /// Those that passed by experiment.
     pub settled: usize,
     /// Settled transactions in which a call newly fails, which a `reader` entry accepts.
-    pub upset: usize,
+    pub settled_with_failures: usize,
     /// Those that the deployed code lacked the gas for.
     pub rescued: usize,
     /// Those that failed through the port's fault.
@@ -58,7 +58,7 @@ impl Summary {
             Ok(Pass::Identical) => one.identical = 1,
             Ok(Pass::Settled(readers)) => {
                 one.settled = 1;
-                one.upset =
+                one.settled_with_failures =
                     judged.runs.actual.newly_failing(&judged.runs.expected).next().is_some().into();
                 one.readers = readers.iter().map(|reader| (*reader, 1)).collect();
             }
@@ -78,7 +78,7 @@ impl Summary {
         self.ran += other.ran;
         self.identical += other.identical;
         self.settled += other.settled;
-        self.upset += other.upset;
+        self.settled_with_failures += other.settled_with_failures;
         self.rescued += other.rescued;
         self.different += other.different;
         other

@@ -12,7 +12,7 @@ use shadowtest_evm::Unknown;
 use shadowtest_evm::exec::{Call, Run};
 
 pub(crate) use self::placement::{Placement, Replaced};
-pub(crate) use self::tracer::{AMPLE_GAS, Gas, RunSetup, Steps};
+pub(crate) use self::tracer::{AMPLE_GAS, GasMode, RunSetup, Steps};
 use crate::entry_point::EntryPoint;
 
 /// A run with its calls.

@@ -32,7 +32,7 @@ pub(crate) struct RunSetup<'a> {
     pub(crate) port: Option<&'a Placement>,
     /// The deployed code's run, to match calls with.
     pub(crate) deployed: Option<&'a Trace>,
-    pub(crate) gas: Gas<'a>,
+    pub(crate) gas: GasMode<'a>,
     /// Whether this is a generated call. The calls that the two codes make are then compared too,
     /// and the fuzzer answers for any state that the world lacks.
     pub(crate) generated: bool,
@@ -40,7 +40,7 @@ pub(crate) struct RunSetup<'a> {
 
 /// Where calls get their gas from.
 #[derive(Clone, Copy)]
-pub(crate) enum Gas<'a> {
+pub(crate) enum GasMode<'a> {
     /// From their callers.
     Natural,
     /// From their callers, with [`AMPLE_GAS`] on top for the transaction and each replaced call.
@@ -79,7 +79,7 @@ impl<'a> RunSetup<'a> {
             replaced: target.into(),
             port: None,
             deployed: None,
-            gas: Gas::Natural,
+            gas: GasMode::Natural,
             generated: false,
         }
     }
@@ -90,7 +90,7 @@ impl<'a> RunSetup<'a> {
 
     pub(crate) fn run_with(self, steps: Option<&mut (dyn Steps + '_)>) -> Result<Trace> {
         let mut answers = HashMap::<_, Vec<_>>::default();
-        if let Gas::Pinned { reads, .. } = self.gas {
+        if let GasMode::Pinned { reads, .. } = self.gas {
             for &(reader, value) in reads.iter().rev() {
                 answers.entry(reader).or_default().push(value);
             }
@@ -109,7 +109,7 @@ impl<'a> RunSetup<'a> {
         };
         let mut run = exec::run(self.world, self.env, self.tx, Some(&mut tracer), self.payment)?;
         // No recording can hold what only ample gas reaches, so that too is empty for both codes.
-        if matches!(self.gas, Gas::Ample) {
+        if matches!(self.gas, GasMode::Ample) {
             run.unknown.clear();
         }
         let Tracer { frames, preimages, reads, .. } = tracer;
@@ -157,7 +157,7 @@ impl Tracer<'_> {
         let deployed = self
             .setup
             .deployed
-            .filter(|_| matches!(self.setup.gas, Gas::Pinned { .. } | Gas::Converse));
+            .filter(|_| matches!(self.setup.gas, GasMode::Pinned { .. } | GasMode::Converse));
         Some(&deployed?.frames[counterpart?])
     }
 
@@ -199,23 +199,23 @@ impl Observer for Tracer<'_> {
         let outgoing = parent.is_some_and(|parent| parent.inside);
         let library =
             outgoing && self.matcher.is_some() && counterpart.is_none() && call.delegates();
-        call.allowance = call.allowance_after(parent.is_some_and(|parent| parent.read_gas));
+        call.call_gas = call.call_gas_after(parent.is_some_and(|parent| parent.read_gas));
 
         let pinned = self.pinned_to(counterpart);
         let base = pinned.map_or(call.gas, |counterpart| counterpart.gas_given);
         let gas_given = match self.setup.gas {
-            Gas::Ample if replaced || parent.is_none() => base + AMPLE_GAS.min(self.spare),
-            Gas::Pinned { extra, .. } if replaced => base + extra,
-            Gas::Converse
+            GasMode::Ample if replaced || parent.is_none() => base + AMPLE_GAS.min(self.spare),
+            GasMode::Pinned { extra, .. } if replaced => base + extra,
+            GasMode::Converse
                 if replaced
                     && pinned.is_some_and(|counterpart| counterpart.end == End::OutOfGas) =>
             {
                 0
             }
-            Gas::Converse if replaced => base + AMPLE_GAS.min(self.spare),
+            GasMode::Converse if replaced => base + AMPLE_GAS.min(self.spare),
             _ => base,
         };
-        let swaps = replaced && !matches!(self.setup.gas, Gas::Converse);
+        let swaps = replaced && !matches!(self.setup.gas, GasMode::Converse);
         let code = self.setup.port.filter(|_| swaps).and_then(|port| port.code_for(&call));
         self.open.push(Open {
             frame: self.frames.len(),
@@ -289,11 +289,11 @@ impl Observer for Tracer<'_> {
     fn read_code(&mut self, of: Address, read: CodeRead) -> Option<&Bytecode> {
         let port = self.setup.port?.code_at(of).filter(|_| read == CodeRead::Content)?;
         let Some(reader) = self.reader(Observable::Code) else {
-            return (!matches!(self.setup.gas, Gas::Converse)).then_some(port);
+            return (!matches!(self.setup.gas, GasMode::Converse)).then_some(port);
         };
         self.reads.push((reader, 0));
         let masked =
-            matches!(self.setup.gas, Gas::Pinned { .. }) && !self.answers.contains_key(&reader);
+            matches!(self.setup.gas, GasMode::Pinned { .. }) && !self.answers.contains_key(&reader);
         (!masked).then_some(port)
     }
 

@@ -24,7 +24,7 @@ pub struct Call {
     /// The gas that the caller gave it.
     pub gas: u64,
     /// The gas that the caller asked to give it.
-    pub allowance: CallGas,
+    pub call_gas: CallGas,
 }
 
 /// How a call was made. A transaction is a `Call` or a `Create`.
@@ -63,10 +63,10 @@ impl Call {
 
     /// The call's gas operand, given whether its caller has `read_gas`. Such a caller may work out
     /// its margin from the gas left, so it is not known to pass on the rest.
-    pub fn allowance_after(&self, read_gas: bool) -> CallGas {
-        match self.allowance {
+    pub fn call_gas_after(&self, read_gas: bool) -> CallGas {
+        match self.call_gas {
             CallGas::Rest if read_gas => CallGas::Amount(self.gas),
-            allowance => allowance,
+            call_gas => call_gas,
         }
     }
 

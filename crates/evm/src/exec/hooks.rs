@@ -54,7 +54,7 @@ fn jump<const OPCODE: u8>(Step { interpreter, host }: Step<'_, '_>) -> Instructi
         control::jumpi(step)?
     }
     if let Some(observer) = &mut host.chain.observer {
-        observer.arrive(interpreter.bytecode.pc());
+        observer.jumped_to(interpreter.bytecode.pc());
     }
     Ok(())
 }
@@ -130,7 +130,7 @@ fn gas(Step { interpreter, host }: Step<'_, '_>) -> InstructionExecResult {
 
 fn call<const OPCODE: u8>(step: Step<'_, '_>) -> InstructionExecResult {
     let forwarding = std::mem::take(&mut step.host.chain.forwarding);
-    step.host.chain.allowance = match u32::try_from(operand(step.interpreter, 0)) {
+    step.host.chain.call_gas = match u32::try_from(operand(step.interpreter, 0)) {
         Ok(gas) if !forwarding => CallGas::Amount(gas.into()),
         _ => CallGas::Rest,
     };

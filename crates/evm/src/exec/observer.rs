@@ -56,13 +56,13 @@ pub trait Observer {
     /// goes on at `next`.
     fn step(&mut self, _pc: usize, _opcode: u8, _cost: u64, _next: usize) {}
 
-    /// Whether [`Self::arrive`] and [`Self::compare`] are to be called in this run.
+    /// Whether [`Self::jumped_to`] and [`Self::compare`] are to be called in this run.
     fn wants_decisions(&self) -> bool {
         false
     }
 
     /// After a jump, taken or not, execution goes on at `pc`.
-    fn arrive(&mut self, _pc: usize) {}
+    fn jumped_to(&mut self, _pc: usize) {}
 
     /// The instruction at `pc` compares two words, for order or only for equality. Signed words
     /// come shifted, so that they too order as unsigned ones.
@@ -108,12 +108,12 @@ pub enum CodeRead {
 pub struct ObserverState<'a> {
     pub(super) observer: Option<&'a mut (dyn Observer + 'a)>,
     pub(super) forwarding: bool,
-    pub(super) allowance: CallGas,
+    pub(super) call_gas: CallGas,
 }
 
 impl<'a> ObserverState<'a> {
     pub(super) fn new(observer: Option<&'a mut (dyn Observer + 'a)>) -> Self {
-        Self { observer, forwarding: false, allowance: CallGas::Rest }
+        Self { observer, forwarding: false, call_gas: CallGas::Rest }
     }
 
     pub(super) fn wants_steps(&self) -> bool {
@@ -130,7 +130,7 @@ pub(super) fn enter<I>(evm: &mut Evm<'_, I>, frame: &mut FrameInput) {
         FrameInput::Call(call) => {
             let to = call.bytecode_address;
             let delegation = account(to).and_then(|info| info.code.as_ref()?.eip7702_address());
-            let allowance = match ctx.chain.allowance {
+            let call_gas = match ctx.chain.call_gas {
                 CallGas::Amount(gas) if call.transfers_value() => {
                     CallGas::Amount(gas + ctx.cfg.gas_params.call_stipend())
                 }
@@ -150,7 +150,7 @@ pub(super) fn enter<I>(evm: &mut Evm<'_, I>, frame: &mut FrameInput) {
                 value: call.call_value(),
                 input: call.input.bytes_local(&ctx.local),
                 gas: call.gas_limit,
-                allowance,
+                call_gas,
             };
             let (gas, code) = observer.enter(entered, so_far);
             call.gas_limit = gas;
@@ -171,7 +171,7 @@ pub(super) fn enter<I>(evm: &mut Evm<'_, I>, frame: &mut FrameInput) {
                 value: create.value(),
                 input: create.init_code().clone(),
                 gas: create.gas_limit(),
-                allowance: CallGas::Rest,
+                call_gas: CallGas::Rest,
             };
             create.set_gas_limit(observer.enter(entered, so_far).0);
         }

@@ -28,7 +28,7 @@ impl BlockExecutor<'_> {
                     }
                     Action::Send(tx) => match self.include(tx, env) {
                         Ok(()) => next = early.remove(&(tx.sender, tx.envelope.nonce() + 1)),
-                        Err(Error::Rejected(reason)) if may_pass(&reason) => {
+                        Err(Error::Rejected(reason)) if may_become_valid(&reason) => {
                             early.insert((tx.sender, tx.envelope.nonce()), entry);
                             continue;
                         }
@@ -85,7 +85,7 @@ impl BlockExecutor<'_> {
 }
 
 /// Whether a later block may take the transaction, so that it stays pending as on a real chain.
-fn may_pass(reason: &Invalid) -> bool {
+fn may_become_valid(reason: &Invalid) -> bool {
     matches!(
         reason,
         Invalid::NonceTooHigh { .. }

@@ -97,7 +97,7 @@ impl<'a> BlockExecutor<'a> {
             for (_, slot) in known.filter(|slot| survives && slot.0 == address) {
                 self.dirty.hold((address, Field::Slot(*slot)), &self.upstream)?;
             }
-            self.dirty.lose_below(address, !survives);
+            self.dirty.note_destroyed_upstream(address, !survives);
         }
         self.upstream.apply(real);
         theirs.chain(ours).try_for_each(|key| self.dirty.heal(key, &self.upstream))

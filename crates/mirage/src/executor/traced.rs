@@ -1,7 +1,7 @@
 //! The real transactions of a block that has traces.
 
 use shadowtest_evm::exec::{execute, fees};
-use shadowtest_evm::{Error, Field, Result, Turn, speculate, threads_for};
+use shadowtest_evm::{Error, Field, Result, ScheduledTx, speculate, threads_for};
 
 use super::BlockExecutor;
 use crate::audit::Audited;
@@ -30,7 +30,7 @@ impl BlockExecutor<'_> {
             .iter()
             .zip(&guesses)
             .map(|(it, guess)| (&it.tx, guess as _, Some(&it.real.outcome)));
-        let turns: Vec<Turn<'_>> = turns.collect();
+        let turns: Vec<ScheduledTx<'_>> = turns.collect();
         let threads = threads_for(transactions.iter().map(|it| &it.real.outcome));
         speculate(self.env, &turns, threads, |speculation| {
             let follow = |(at, audited @ Audited { real, .. }): (usize, &Audited)| {

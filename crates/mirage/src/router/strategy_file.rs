@@ -57,7 +57,7 @@ pub struct StrategyFindings {
 struct Reader<'a> {
     catalog: &'a mut Catalog,
     chain: &'a Follower,
-    understanding: StrategyFindings,
+    findings: StrategyFindings,
 }
 
 /// Adds what the file mentions to `catalog`. Pools and contracts are looked up on `chain`.
@@ -67,7 +67,7 @@ pub fn read(path: &Path, catalog: &mut Catalog, chain: &Follower) -> Result<Stra
     if text.contains('\0') {
         return Err(Error::invalid(path, "has a NUL character; save it as UTF-8"));
     }
-    let mut reader = Reader { catalog, chain, understanding: StrategyFindings::default() };
+    let mut reader = Reader { catalog, chain, findings: StrategyFindings::default() };
     let mut headings = Vec::<(usize, Option<&str>)>::new();
     for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
         let line = line.split('/').map(str::trim).join("/").to_lowercase();
@@ -95,13 +95,13 @@ pub fn read(path: &Path, catalog: &mut Catalog, chain: &Follower) -> Result<Stra
             match reader.word(word, venue, &words[at + 1..], &words) {
                 Err(error @ Error::Node(_)) => return Err(error),
                 Err(cause) => {
-                    reader.understanding.missed.push(format!("line {number}: `{word}`: {cause}"))
+                    reader.findings.missed.push(format!("line {number}: `{word}`: {cause}"))
                 }
                 Ok(()) => {}
             }
         }
     }
-    Ok(reader.understanding)
+    Ok(reader.findings)
 }
 
 /// The protocols that a line names, by the place of each word.
@@ -179,7 +179,7 @@ impl Reader<'_> {
             return self.asset(&symbol, venue);
         }
         if let Some(name) = self.protocol_at(address) {
-            self.understanding.understood.push(format!("{name} at {address}"));
+            self.findings.understood.push(format!("{name} at {address}"));
             return Ok(());
         }
         if !self.chain.state().account(address)?.is_none_or(|account| account.has_code()) {
@@ -204,7 +204,7 @@ impl Reader<'_> {
             venue.ok_or_else(|| miss("say whether it is a Morpho market or a Uniswap V4 pool"))?;
         let id: B256 = id.parse().map_err(|_| miss("it is not hex"))?;
         self.protocol(venue).markets.push(id.to_string());
-        self.understanding.understood.push(format!("{venue} market {id}"));
+        self.findings.understood.push(format!("{venue} market {id}"));
         if venue == "morpho-blue" { self.oracle(id) } else { Ok(()) }
     }
 
@@ -244,7 +244,7 @@ impl Reader<'_> {
 
     fn asset(&mut self, symbol: &str, venue: Option<&str>) -> Result<()> {
         let named = self.token(symbol).map(|(name, address)| format!("asset {name} at {address}"));
-        self.understanding.understood.extend(named);
+        self.findings.understood.extend(named);
         // An asset need not have a feed.
         let _ = self.feed(&format!("{}/usd", symbol.to_lowercase()));
         if venue == Some("aave-v3") {
@@ -258,7 +258,7 @@ impl Reader<'_> {
 
     fn reserve(&mut self, token: &str) -> Result<()> {
         self.protocol("aave-v3").markets.push(token.into());
-        self.understanding.understood.push(format!("aave-v3 reserve {token}"));
+        self.findings.understood.push(format!("aave-v3 reserve {token}"));
         Ok(())
     }
 
@@ -360,7 +360,7 @@ impl Reader<'_> {
 
     fn watch(&mut self, protocol: &str, address: Address, what: String) {
         self.protocol(protocol).watch.push(address.to_string());
-        self.understanding.understood.push(format!("{what} at {address}"));
+        self.findings.understood.push(format!("{what} at {address}"));
     }
 
     fn protocol(&mut self, name: &str) -> &mut Protocol {

@@ -20,11 +20,11 @@ use crate::settings::Settings;
 struct BranchModel(CowState, World, BTreeSet<Place>);
 
 pub(super) fn are_isolated() -> Result<(), String> {
-    after_any_writes(|_, _, matcher| {
+    after_any_writes(|_, _, models| {
         let same = |branch: &mut CowState, copy: &World| {
             keys().into_iter().all(|key| branch.value(key).is_ok_and(|word| word == copy.word(key)))
         };
-        for BranchModel(branch, copy, _) in matcher {
+        for BranchModel(branch, copy, _) in models {
             // Each scenario checks its own writes, while the others make theirs.
             let agree = branch.what_if(&keys()[..3], |branch, key| {
                 let mut copy = copy.clone();
@@ -49,8 +49,8 @@ pub(super) fn baseline_never_changes() -> Result<(), String> {
 }
 
 pub(super) fn overlay_grows_only_with_its_writes() -> Result<(), String> {
-    after_any_writes(|_, _, matcher| {
-        for BranchModel(branch, _, written) in matcher {
+    after_any_writes(|_, _, models| {
+        for BranchModel(branch, _, written) in models {
             keys().into_iter().try_for_each(|key| branch.value(key).map(drop))?;
             prop_assert_eq!(branch.overlay().len(), written.len());
         }
@@ -68,18 +68,18 @@ fn after_any_writes(
         let model = Model::new();
         let (fork, world) = (model.fork(Settings::default())?, model.world());
         let branch = CowState::new(Arc::new(fork.state().clone()));
-        let mut matcher = vec![BranchModel(branch, world.clone(), BTreeSet::new())];
+        let mut models = vec![BranchModel(branch, world.clone(), BTreeSet::new())];
         for (at, branches, reverts_to, key, value) in steps {
-            let at = at % matcher.len();
-            matcher.extend(branches.then(|| matcher[at].clone()));
+            let at = at % models.len();
+            models.extend(branches.then(|| models[at].clone()));
             if let Some(snapshot) = reverts_to {
-                matcher[at] = matcher[snapshot % matcher.len()].clone();
+                models[at] = models[snapshot % models.len()].clone();
             }
-            let BranchModel(branch, copy, written) = &mut matcher[at];
+            let BranchModel(branch, copy, written) = &mut models[at];
             branch.set(key, U256::from(value))?;
             copy.set(key, U256::from(value));
             written.insert(key.into());
         }
-        check(&fork, &world, &matcher)
+        check(&fork, &world, &models)
     })
 }

@@ -74,7 +74,7 @@ struct ModelChain {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ModelTx {
     pub(super) user: u8,
-    pub(super) deed: Operation,
+    pub(super) operation: Operation,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -89,7 +89,7 @@ pub(super) enum Operation {
         user: u8,
         wei: u8,
     },
-    CorpusSequence {
+    StoreBalance {
         user: u8,
         slot: u8,
     },
@@ -123,9 +123,9 @@ pub(super) fn any_key() -> impl Strategy<Value = Key> {
     prop::sample::select(keys())
 }
 
-pub(super) fn any_moves() -> impl Strategy<Value = Vec<ModelTx>> {
+pub(super) fn any_transactions() -> impl Strategy<Value = Vec<ModelTx>> {
     let swap = (0..2_usize, 1..500_u16, 0..200_u16, any::<bool>());
-    let deed =
+    let operation =
         prop_oneof![
             swap.prop_map(|(pool, amount, least, aggregated)| Operation::Swap {
                 pool,
@@ -135,11 +135,14 @@ pub(super) fn any_moves() -> impl Strategy<Value = Vec<ModelTx>> {
             }),
             (0..FUNDED + 2, 0..3_u8).prop_map(|(user, wei)| Operation::Pay { user, wei }),
             (0..FUNDED + 2, 0..2_u8)
-                .prop_map(|(user, slot)| Operation::CorpusSequence { user, slot }),
+                .prop_map(|(user, slot)| Operation::StoreBalance { user, slot }),
             (0..FUNDED, 0..3_u8, any::<bool>())
                 .prop_map(|(user, amount, as_token)| Operation::Book { user, amount, as_token }),
         ];
-    prop::collection::vec((0..FUNDED, deed).prop_map(|(user, deed)| ModelTx { user, deed }), 0..12)
+    prop::collection::vec(
+        (0..FUNDED, operation).prop_map(|(user, operation)| ModelTx { user, operation }),
+        0..12,
+    )
 }
 
 impl Model {
@@ -246,14 +249,14 @@ impl ModelTx {
     pub(super) fn call(&self) -> (Address, U256, Bytes) {
         let words = |words: &[U256]| words.iter().flat_map(U256::to_be_bytes::<32>).collect();
         let word = |address: Address| address.into_word().into();
-        match self.deed {
+        match self.operation {
             Operation::Swap { pool, amount, least, aggregated } => (
                 if aggregated { AGGREGATOR } else { POOLS[pool] },
                 U256::ZERO,
                 words(&[U256::from(amount), U256::from(least), word(POOLS[pool])]),
             ),
             Operation::Pay { user: to, wei } => (user(to), U256::from(wei), Bytes::new()),
-            Operation::CorpusSequence { user: of, slot } => {
+            Operation::StoreBalance { user: of, slot } => {
                 (WITNESS, U256::ZERO, words(&[word(user(of)), U256::from(slot)]))
             }
             Operation::Book { user: to, amount, as_token } => {

@@ -8,7 +8,7 @@ use shadowtest_evm::State;
 use shadowtest_recording::Upstream;
 
 use super::for_all;
-use super::model::{Model, any_key, any_moves, keys};
+use super::model::{Model, any_key, any_transactions, keys};
 use crate::dirty::Place;
 use crate::hybrid::HybridDB;
 use crate::settings::{Mode, Settings};
@@ -16,7 +16,7 @@ use crate::settings::{Mode, Settings};
 /// Each read is a local value if there is one, and asks upstream only the first time.
 pub(super) fn local_beats_cache_beats_upstream() -> Result<(), String> {
     let steps = prop::collection::vec((any_key(), prop::option::of(0..3_u64)), 1..40);
-    for_all((any_moves(), steps), |(moves, steps)| {
+    for_all((any_transactions(), steps), |(moves, steps)| {
         let model = Model::new();
         model.mine(&moves)?;
         let (mut fork, world) = (model.fork(Settings::default())?, model.world());
@@ -37,7 +37,7 @@ pub(super) fn local_beats_cache_beats_upstream() -> Result<(), String> {
 
 /// Diffs keep what has been read current. A cache that is too small costs only requests.
 pub(super) fn warm_read_makes_no_request() -> Result<(), String> {
-    for_all((prop::collection::vec(any_moves(), 1..5), any::<bool>()), |(blocks, tiny)| {
+    for_all((prop::collection::vec(any_transactions(), 1..5), any::<bool>()), |(blocks, tiny)| {
         let (model, roomy) = (Model::new(), Settings::default());
         let mut fork =
             model.fork(Settings { cache: if tiny { 2 } else { roomy.cache }, ..roomy })?;
@@ -58,7 +58,7 @@ pub(super) fn warm_read_makes_no_request() -> Result<(), String> {
 
 /// Without diffs, a value is asked for again once it has outlasted its lifetime, and not before.
 pub(super) fn expiry_refetches() -> Result<(), String> {
-    let blocks = prop::collection::vec(any_moves(), 1..8);
+    let blocks = prop::collection::vec(any_transactions(), 1..8);
     for_all((blocks, any_key(), 0..3_u64), |(blocks, key, cache_lifetime)| {
         let model = Model::new();
         let mut fork =
@@ -79,8 +79,8 @@ pub(super) fn expiry_refetches() -> Result<(), String> {
 
 /// A state stays at its block while upstream moves on, even if it shares a following fork's cache.
 pub(super) fn historical_reads_are_pinned() -> Result<(), String> {
-    let blocks = prop::collection::vec((any_moves(), any_key(), any_key()), 1..8);
-    for_all((any_moves(), blocks), |(first, blocks)| {
+    let blocks = prop::collection::vec((any_transactions(), any_key(), any_key()), 1..8);
+    for_all((any_transactions(), blocks), |(first, blocks)| {
         let (model, settings) = (Model::new(), Settings::default());
         let (pin, world) = (model.mine(&first)?.block.pin(), model.world());
         let mut fork = model.fork(settings.clone())?;

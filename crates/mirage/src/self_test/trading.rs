@@ -6,7 +6,7 @@ use shadowtest_evm::exec::execute;
 use shadowtest_evm::{Field, Result, Rules, World};
 
 use super::model::{
-    LEDGER, Model, ModelTx, Operation, POOLS, TRADER, any_key, any_moves, keys, slot, user,
+    LEDGER, Model, ModelTx, Operation, POOLS, TRADER, any_key, any_transactions, keys, slot, user,
 };
 use super::{blocks, for_all};
 use crate::acting::Tx;
@@ -16,14 +16,14 @@ use crate::settings::{Mode, Settings};
 
 /// Pools, tokens and singletons are told apart, in whatever order a transaction read and wrote.
 pub(super) fn classification_is_deterministic() -> Result<(), String> {
-    for_all((any_moves(), any::<u64>()), |(moves, seed)| {
+    for_all((any_transactions(), any::<u64>()), |(moves, seed)| {
         for (mut tx, one) in Model::new().mine(&moves)?.transactions.into_iter().zip(moves) {
             let classes = DiffClassifier::classify(&tx.pre, &tx.outcome);
             for pool in POOLS {
                 let moved = tx.outcome.written(slot(pool, 0)).is_some();
                 prop_assert_eq!(classes.get(&pool) == Some(&Class::Protocol), moved);
             }
-            if let Operation::Book { user, amount, as_token } = one.deed {
+            if let Operation::Book { user, amount, as_token } = one.operation {
                 let class = if as_token { Class::SlotOnly } else { Class::Protocol };
                 let moved = amount > 0 && user != one.user;
                 prop_assert_eq!(classes[&LEDGER], if moved { class } else { Class::ReadOnly });
@@ -43,7 +43,7 @@ pub(super) fn aggregated_swap_is_applied() -> Result<(), String> {
     for_all((mode, 0..2_usize, prop::collection::vec(1..500_u16, 2..6)), |(mode, pool, amounts)| {
         let swap = |amount, aggregated| ModelTx {
             user: 1,
-            deed: Operation::Swap { pool, amount, least: 0, aggregated },
+            operation: Operation::Swap { pool, amount, least: 0, aggregated },
         };
         let model = Model::new();
         let mut fork = trading_fork(&model, mode)?;
@@ -65,7 +65,8 @@ pub(super) fn aggregated_swap_is_applied() -> Result<(), String> {
 /// Across reorganisations, `exact` and `all` mode both equal a plain run of the final blocks.
 pub(super) fn exact_equals_all() -> Result<(), String> {
     let change = prop::option::of((any_key(), 0..3_u64));
-    let round = (change, any_moves(), 0..3_usize, prop::collection::vec(any_moves(), 3..5));
+    let round =
+        (change, any_transactions(), 0..3_usize, prop::collection::vec(any_transactions(), 3..5));
     for_all(prop::collection::vec(round, 1..4), |rounds| {
         let model = Model::new();
         let mut forks = [trading_fork(&model, Mode::Exact)?, trading_fork(&model, Mode::All)?];
@@ -110,7 +111,7 @@ pub(super) fn exact_equals_all() -> Result<(), String> {
 
 /// Few senders, two pools and a coinbase that trades and is looked at make most pairs conflict.
 pub(super) fn parallel_equals_sequential() -> Result<(), String> {
-    for_all((prop::collection::vec(any_moves(), 4), 0..4_u8), |(moves, broke)| {
+    for_all((prop::collection::vec(any_transactions(), 4), 0..4_u8), |(moves, broke)| {
         let model = Model::new();
         let (mut world, block) = (model.world(), model.mine(&moves.concat())?);
         // This sender runs out of funds, so that some transactions are invalid.

@@ -19,20 +19,20 @@ pub struct Codes(Arc<Mutex<Vec<Bytecode>>>);
 
 impl Codes {
     /// Keeps a code that is written in hex, and returns what stands for it.
-    pub fn lift(&self, text: &[u8]) -> Option<String> {
+    pub fn extract(&self, text: &[u8]) -> Option<String> {
         let code = decode(text).ok()?;
-        let mut lifted = lock(&self.0);
-        lifted.push(code);
-        Some(format!("#{}", lifted.len() - 1))
+        let mut extracted = lock(&self.0);
+        extracted.push(code);
+        Some(format!("#{}", extracted.len() - 1))
     }
 
     /// The code that `text` gives in hex, or refers to.
     pub fn get(&self, text: &str) -> Result<Bytecode, String> {
-        let lifted = text.strip_prefix('#').and_then(|position| {
-            let lifted = lock(&self.0);
-            lifted.get(position.parse::<usize>().ok()?).cloned()
+        let extracted = text.strip_prefix('#').and_then(|position| {
+            let extracted = lock(&self.0);
+            extracted.get(position.parse::<usize>().ok()?).cloned()
         });
-        let code = lifted.map_or_else(|| decode(text.as_bytes()), Ok);
+        let code = extracted.map_or_else(|| decode(text.as_bytes()), Ok);
         code.map_err(|cause| format!("code: is not hex: {cause}"))
     }
 }

@@ -10,8 +10,6 @@ use shadowtest_evm::Field;
 use crate::block::RollupReceipt;
 
 pub(super) const MAGIC: &[u8; 8] = b"SHADOWPK";
-/// Version 1 has the same records, but its catalogs leave out EIP-7702 targets that a trace lacks,
-/// and its chunks make no use of their prefix.
 pub(crate) const VERSION: u32 = 2;
 
 /// The magic, then little-endian: the version, the length of the index, and its checksum.

@@ -5,7 +5,8 @@ use alloy_primitives::{Address, B256, KECCAK256_EMPTY, Log, U256};
 use itertools::{EitherOrBoth, Itertools};
 use shadowtest_evm::abi::{Abi, bytes};
 use shadowtest_evm::{Difference, Field, Key, Sides, World};
-use similar::{Algorithm, DiffTag, capture_diff_slices};
+use similar::DiffTag;
+use similar::algorithms::{Capture, Replace, myers};
 
 use super::LONGEST_LIST;
 
@@ -92,7 +93,10 @@ impl Diff<'_> {
             facts.push(pair("log count", sides.map(|logs| logs.len().to_string())));
         }
         let keys = sides.map(|logs| logs.iter().map(alloy_rlp::encode).collect_vec());
-        for change in capture_diff_slices(Algorithm::Myers, &keys.expected, &keys.actual) {
+        let (mut changes, Sides { expected, actual }) = (Replace::new(Capture::new()), &keys);
+        let Ok(()) =
+            myers::diff(&mut changes, expected, 0..expected.len(), actual, 0..actual.len());
+        for change in changes.into_inner().into_ops() {
             let (tag, expected, actual) = change.as_tag_tuple();
             for both in expected.zip_longest(actual).filter(|_| tag != DiffTag::Equal) {
                 let (EitherOrBoth::Both(index, _)

@@ -37,7 +37,7 @@ pub(crate) const BLOCKS: Table = &[
 ];
 
 pub(crate) fn receipt(chain: &dyn Backend, hash: B256) -> Answer<Option<Value>> {
-    let Some(view) = chain.block_with(hash)? else { return Ok(None) };
+    let Some(view) = chain.block_of_transaction(hash)? else { return Ok(None) };
     let env = chain.env_of(&view)?;
     Ok(view.find(hash).map(|tx| view.receipt_json(tx, &env)))
 }
@@ -96,7 +96,8 @@ fn transaction_at(chain: &dyn Backend, args: &Args<'_>) -> Answer {
 
 fn transaction(chain: &dyn Backend, args: &Args<'_>) -> Answer {
     let hash = args.get(0)?;
-    let mined = chain.block_with(hash)?.and_then(|view| Some(view.tx_json(view.find(hash)?)));
+    let mined =
+        chain.block_of_transaction(hash)?.and_then(|view| Some(view.tx_json(view.find(hash)?)));
     let pending = || chain.pending().into_iter().find(|tx| tx.hash == hash);
     let pending = || pending().map(|tx| answers::transaction(tx, None));
     Ok(mined.or_else(pending).or_else(|| chain.relayed(hash)).into())
@@ -104,7 +105,7 @@ fn transaction(chain: &dyn Backend, args: &Args<'_>) -> Answer {
 
 fn raw_transaction(chain: &dyn Backend, args: &Args<'_>) -> Answer {
     let hash = args.get(0)?;
-    let view = chain.block_with(hash)?;
+    let view = chain.block_of_transaction(hash)?;
     let mut known = view.iter().flat_map(|view| view.transactions()).chain(chain.pending());
     Ok(json!(known.find(|tx| tx.hash == hash).map(|tx| Bytes::from(tx.envelope.encoded_2718()))))
 }

@@ -64,15 +64,17 @@ impl<'a> Simulation<'a> {
                 "both gasPrice and (maxFeePerGas or maxPriorityFeePerGas) specified",
             ));
         }
+        for (address, account) in accounts.into_iter().flatten() {
+            override_account(&mut state, address, account)?;
+        }
         let price = call.fee_cap().or(call
             .max_priority_fee_per_gas
             .map(|tip| tip.saturating_add(env.block_env.basefee.into())));
-        // A call that names no price pays none.
+        // A call pays nothing if it names no price, or if nobody knows what its sender has.
+        let is_known = price.is_some() && state.account(call.from.unwrap_or_default())?.is_some();
+        let price = price.filter(|_| is_known);
         if price.unwrap_or(0) == 0 {
             env.block_env.basefee = 0;
-        }
-        for (address, account) in accounts.into_iter().flatten() {
-            override_account(&mut state, address, account)?;
         }
         block.into_iter().for_each(|block| override_block(&mut state, &mut env.block_env, block));
 
@@ -88,7 +90,9 @@ impl<'a> Simulation<'a> {
             value: call.value.unwrap_or_default(),
             gas_limit: call.gas.unwrap_or(u64::MAX).min(MOST_GAS).min(env.block_env.gas_limit),
             gas_price: price.unwrap_or(0),
-            gas_priority_fee: call.max_priority_fee_per_gas.or(call.max_fee_per_gas.map(|_| 0)),
+            gas_priority_fee: call
+                .has_eip1559_fields()
+                .then(|| price.and(call.max_priority_fee_per_gas).unwrap_or(0)),
             max_fee_per_blob_gas: call.max_fee_per_blob_gas.unwrap_or(blob_price),
             blob_hashes: call.blob_versioned_hashes.unwrap_or_default(),
             access_list: call.access_list.unwrap_or_default(),

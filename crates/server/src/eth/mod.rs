@@ -41,7 +41,7 @@ pub(crate) trait Backend {
     /// A ready answer for a block without transaction bodies. On `None`, the caller asks `block`.
     fn brief_block(&self, id: BlockId) -> Answer<Option<Value>>;
     /// The block that has the transaction with this hash. Its other transactions may be left out.
-    fn block_with(&self, transaction: B256) -> Answer<Option<Arc<BlockView>>>;
+    fn block_of_transaction(&self, transaction: B256) -> Answer<Option<Arc<BlockView>>>;
     /// The rules under which a block's receipts are shown.
     fn env_of(&self, view: &BlockView) -> Answer<EvmEnv>;
     fn logs(&self, filter: &Filter, blocks: RangeInclusive<u64>) -> Answer<Vec<Value>>;

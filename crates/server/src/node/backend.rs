@@ -59,7 +59,7 @@ impl Backend for Chain {
         Ok((id.is_latest() || id == self.number().into()).then(|| Value::clone(&self.head_json)))
     }
 
-    fn block_with(&self, transaction: B256) -> Answer<Option<Arc<BlockView>>> {
+    fn block_of_transaction(&self, transaction: B256) -> Answer<Option<Arc<BlockView>>> {
         Ok(self.history().find_transaction(transaction)?)
     }
 

@@ -176,7 +176,8 @@ impl Chain {
 
     /// Reverts to `snapshot`. As on anvil, of the controls only the clock and the base fee go back.
     pub(super) fn revert_to(&mut self, snapshot: &Self) {
-        let (kept, now) = (self.kept_of(snapshot), std::mem::replace(self, snapshot.clone()));
+        let (kept, now) =
+            (self.last_common_block(snapshot), std::mem::replace(self, snapshot.clone()));
         let Controls { clock_offset, next_timestamp, base_fee, .. } = self.controls;
         self.controls = Controls { clock_offset, next_timestamp, base_fee, ..now.controls };
         self.rewinds = now.rewinds;
@@ -184,7 +185,7 @@ impl Chain {
     }
 
     /// The number of the last block of `earlier` that no revert or reorganisation has since undone.
-    pub(super) fn kept_of(&self, earlier: &Self) -> u64 {
+    pub(super) fn last_common_block(&self, earlier: &Self) -> u64 {
         let since = self.rewinds.iter().rev().take(self.rewinds.len() - earlier.rewinds.len());
         since.copied().fold(earlier.number(), u64::min)
     }

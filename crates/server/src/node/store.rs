@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use shadowtest_evm::{At, Error, Result};
 use shadowtest_mirage::{
-    Action, Actions, Checkpoint, DirtyStore, Entry, Follower, HybridDB, Place, Position, Setting,
-    Settings, WatchList,
+    Action, Actions, Checkpoint, DirtyStore, Entry, Follower, HybridDB, Place, Position, Settings,
+    StateOverride, WatchList,
 };
 use shadowtest_recording::{Block, Upstream};
 
@@ -66,7 +66,7 @@ struct StoredCheckpoint {
 
 #[derive(Clone, Serialize, Deserialize)]
 enum StoredAction {
-    Set(Setting),
+    Set(StateOverride),
     Send(Box<Local>),
     Block(Option<u64>),
 }

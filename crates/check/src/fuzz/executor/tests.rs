@@ -109,7 +109,7 @@ fn whatever_the_fast_comparison_passes_the_judge_passes() {
                     input,
                     ..Step::default()
                 };
-                let compared = executor.compare(&mut worlds, &step, &mut Feedback::deaf())?;
+                let compared = executor.compare(&mut worlds, &step, &mut Feedback::disabled())?;
                 counts.borrow_mut()[usize::from(compared.failure.is_some())] += 1;
                 if compared.failure.is_some() {
                     break;

@@ -45,7 +45,7 @@ fn gate(
     let mut run = |assumed: Option<(Unknown, U256)>| {
         let mut worlds = worlds.clone();
         assumed.into_iter().for_each(|(slot, value)| worlds.assume(slot, value));
-        executor.compare(&mut worlds, step, &mut Feedback::deaf())
+        executor.compare(&mut worlds, step, &mut Feedback::disabled())
     };
     let succeeds = |compared: &ComparedCall| compared.deployed.outcome.success == Some(true);
     let closed = run(None)?;

@@ -69,7 +69,7 @@ fn emptied(main: &InitialState, targets: &FuzzTargets, port: &Port) -> Result<In
         else {
             break;
         };
-        let compared = executor.compare(&mut executor.start(), &step, &mut Feedback::deaf())?;
+        let compared = executor.compare(&mut executor.start(), &step, &mut Feedback::disabled())?;
         let mut read = compared.deployed.unknown.iter().filter_map(Unknown::slot).rev();
         match read.find_map(|slot| Some((slot, *main.world.slots.get(&slot)?))) {
             Some((slot, value)) if !compared.ran => _ = initial.world.slots.insert(slot, value),

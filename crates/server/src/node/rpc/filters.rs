@@ -53,7 +53,7 @@ impl Topic {
     /// What there is to tell a client that has seen `old`.
     pub(super) fn news(&self, old: &Chain, new: &Chain) -> Result<Vec<Value>> {
         // A reset makes another chain, and a revert or a reorganisation replaces blocks.
-        let kept = (old.origin == new.origin).then(|| new.kept_of(old));
+        let kept = (old.origin == new.origin).then(|| new.last_common_block(old));
         let removed = kept.into_iter().flat_map(|kept| old.blocks.range(kept + 1..));
         let removed = removed.filter_map(|(_, mined)| mined.view.get());
         let added =

@@ -49,7 +49,7 @@ pub(super) const METHODS: Table = &[
 ];
 
 /// The methods that are served only for Mirage's own fork, and not for a driven Anvil.
-pub(super) const FORKS: Table = &[
+pub(super) const OWN_FORK_METHODS: Table = &[
     ("mirage_deal", |request| {
         request.update(|chain| {
             Ok(chain.fork.deal(address(request, 0)?, request.args.get(1)?, request.args.get(2)?)?)

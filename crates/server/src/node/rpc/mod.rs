@@ -53,7 +53,13 @@ pub(super) fn methods(main: Arc<Hub>) -> Methods {
     let controls = controls::METHODS.iter().flat_map(|&(name, method)| {
         ["anvil", "hardhat", "evm"].map(|prefix| (&*format!("{prefix}_{name}").leak(), method))
     });
-    let slow = [fees::METHODS, filters::METHODS, sending::METHODS, tracing::METHODS, mirage::FORKS];
+    let slow = [
+        fees::METHODS,
+        filters::METHODS,
+        sending::METHODS,
+        tracing::METHODS,
+        mirage::OWN_FORK_METHODS,
+    ];
     let slow = slow.concat().into_iter().chain(controls).map(own);
     // Clients of a driven Anvil talk to the Anvil, and a second fork would only mislead them.
     let slow = slow.chain(eth::BLOCKS.iter().copied().map(shared)).filter(|_| !is_driving);

@@ -32,10 +32,10 @@ fn call(request: &Request<'_>) -> Answer {
     let GethDebugTracingCallOptions { tracing_options, state_overrides, block_overrides, .. } =
         request.args.optional(2)?.unwrap_or_default();
     let at = request.args.optional(1)?.unwrap_or_default();
-    let trial =
+    let simulation =
         Simulation::new(request.chain, request.args.get(0)?, at, state_overrides, block_overrides)?;
     let (trace, unknown) =
-        trace(&trial.state, &trial.env, &trial.tx, Payment::Real, tracing_options)?;
-    trial.allow(unknown)?;
+        trace(&simulation.state, &simulation.env, &simulation.tx, Payment::Real, tracing_options)?;
+    simulation.allow(unknown)?;
     Ok(json!(trace))
 }
