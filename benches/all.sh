@@ -5,7 +5,7 @@
 # shellcheck source=benches/prepare.sh
 . "$(dirname "$0")/prepare.sh"
 "$shadowtest" pack "$recordings" packs
-(cd "$repository" && SHADOWTEST_FIXTURES=$work/packs cargo bench --locked --profile dev --bench replay --bench mirage)
+(cd "$repository" && SHADOWTEST_FIXTURES=$work/packs cargo bench --locked --bench replay --bench mirage)
 for script in fuzz-vs-forge replay-vs-cast mirage-vs-anvil; do
     "$repository/benches/$script.sh" packs
 done

@@ -47,7 +47,7 @@ fn traces_that_each_replay_but_do_not_join_up_fail() {
         .fails()
         .says("transaction 4 (")
         .says("is not what the block had left");
-    assert_eq!(ran.trials("FAILED"), ["chain::6", "mirage::exact_equals_all::6"]);
+    assert_eq!(ran.trials("FAILED"), ["chain::6"]);
     assert_eq!(ran.text.matches("balance of").count(), 1);
 }
 

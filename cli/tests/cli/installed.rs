@@ -59,6 +59,8 @@ fn source() -> Sandbox {
     for file in listed.lines().filter(|file| Path::new(&repository(file)).exists()) {
         source.write(file, fs::read(repository(file)).unwrap());
     }
+    // Without the profiles, all tests share one unoptimised build of the dependencies.
+    source.write("Cargo.toml", source.read("Cargo.toml").split("[profile.").next().unwrap());
     let author = ["-c", "user.name=shadowtest", "-c", "user.email=", "-c", "commit.gpgsign=false"];
     for step in [&["init"][..], &["add", "."], &["commit", "--message", "All"]] {
         tools::run(source.command("git").args(author).args(step));
@@ -68,12 +70,7 @@ fn source() -> Sandbox {
 
 /// Installs the command, has it set up a crate, and runs another crate's port there.
 fn gives_a_verdict(project: &Sandbox, install: &[&str], harness: &str, port: &[&str]) {
-    let sqlite = "profile.dev.package.libsqlite3-sys.opt-level=0";
-    cargo(
-        project,
-        &[&["install", "--debug", "--root", "tools", "--config", sqlite], install].concat(),
-    )
-    .passes();
+    cargo(project, &[&["install", "--debug", "--root", "tools"], install].concat()).passes();
     let shadowtest = |arguments: &[&str]| {
         Ran::of(project.command(project.path("tools/bin/shadowtest")).args(arguments))
     };

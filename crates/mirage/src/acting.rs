@@ -17,7 +17,7 @@ use shadowtest_recording::{Envelope, Signed, Transaction};
 use crate::action::{Action, StateOverride};
 use crate::classify::Class;
 use crate::follower::Follower;
-use crate::watch::Interest;
+use crate::router::Interest;
 
 /// How many local transactions can be pending.
 pub(super) const MAX_PENDING: usize = 10_000;
@@ -128,7 +128,7 @@ impl Follower {
             (address, market.as_slice()),
             Class::Protocol,
             Interest::Watched,
-            &self.settings,
+            self.settings.watch_policy(),
         );
         if !watch.is_watched(address) {
             let most = self.settings.max_watched;
@@ -293,7 +293,14 @@ impl Follower {
             Class::ReadOnly if self.state().account(address)?.is_some_and(|it| it.has_code()) => {}
             Class::ReadOnly => self.watch.add_holder(address),
             _ if matches!(&setting, StateOverride::Code(_, code) if code.is_empty()) => {}
-            class => _ = self.watch.raise((address, &[]), class, Interest::Changed, &self.settings),
+            class => {
+                _ = self.watch.raise(
+                    (address, &[]),
+                    class,
+                    Interest::Changed,
+                    self.settings.watch_policy(),
+                )
+            }
         }
         // If an older setting of this word waits to be redone, this one must be redone after it.
         if self

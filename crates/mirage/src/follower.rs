@@ -15,8 +15,8 @@ use crate::executor::BlockExecutor;
 use crate::fetched_block::FetchedBlock;
 use crate::followed::{Followed, Real};
 use crate::hybrid::HybridDB;
+use crate::router::WatchList;
 use crate::settings::{Mode, Settings};
-use crate::watch::WatchList;
 
 /// How many blocks back the fork keeps its state, and so the deepest reorganisation that it can
 /// follow. Mainnet finalises within two epochs.

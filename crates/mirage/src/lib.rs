@@ -24,7 +24,7 @@ mod router;
 mod section;
 mod self_test;
 mod settings;
-mod watch;
+pub mod strategy_file;
 
 pub use self::acting::{Tx, stand_in_signature};
 pub use self::action::{Action, Actions, StateOverride};
@@ -40,11 +40,11 @@ pub use self::follower::{Checkpoint, Follower, Position, RECENT_BLOCKS, local_en
 pub use self::hybrid::HybridDB;
 pub use self::live::{Poller, Progress};
 pub use self::recordings::Recordings;
+pub use self::router::WatchPolicy;
 pub use self::router::{
-    Activity, Adapter, Catalog, Dropped, Kind, Network, Protocol, Route, Router, RouterOptions,
-    Strategy, strategy_file,
+    Activity, Adapter, Catalog, Dropped, Interest, Kind, Network, Protocol, Route, Router,
+    RouterOptions, Strategy, WatchList, Watched,
 };
 pub use self::section::{Level, Secret, Section};
 pub use self::self_test::SelfTest;
 pub use self::settings::{Mode, Settings};
-pub use self::watch::{Interest, WatchList, Watched};

@@ -7,7 +7,7 @@ use revm::precompile::Precompiles;
 use serde::{Deserialize, Serialize};
 use shadowtest_evm::{Account, Error, Key, Result, Rules, State, Unknown};
 
-use crate::router::{Network, Router};
+use crate::router::{Network, Router, WatchPolicy};
 
 /// Which real transactions are run on local state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +48,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The settings that bear on what is watched.
+    pub fn watch_policy(&self) -> WatchPolicy<'_> {
+        WatchPolicy { router: &self.router, max_watched: self.max_watched }
+    }
+
     pub(super) fn word(&self, state: &dyn State, key: Key) -> Result<U256> {
         let empty = || Account::EMPTY.word(key.1).unwrap_or_default();
         state.value(key)?.map_or_else(|| self.allow(&[Unknown::of(key)]).map(|_| empty()), Ok)

@@ -64,7 +64,7 @@ pub fn transaction(tx: &Transaction, block: Option<&Block>) -> Value {
     let (block_hash, block_number) = (block.map(|it| it.hash), header.map(|it| it.number));
     let (transaction_index, block_timestamp) =
         (block.map(|_| tx.index), header.map(|it| it.timestamp));
-    match &tx.envelope {
+    let mut json = match &tx.envelope {
         Envelope::BuiltIn(signed) => json!(rpc::Transaction {
             inner: Recovered::new_unchecked(signed.clone(), tx.sender),
             block_hash,
@@ -78,7 +78,7 @@ pub fn transaction(tx: &Transaction, block: Option<&Block>) -> Value {
             let mut json = json!(deposit);
             ["r", "s", "v", "gasPrice"].into_iter().for_each(|none| json[none] = json!("0x0"));
             (json["type"], json["to"]) = (json!("0x7e"), json!(deposit.to));
-            (json["hash"], json["blockHash"]) = (json!(tx.hash), json!(block_hash));
+            json["blockHash"] = json!(block_hash);
             for (name, number) in [
                 ("nonce", Some(tx.nonce())),
                 ("blockNumber", block_number),
@@ -89,7 +89,10 @@ pub fn transaction(tx: &Transaction, block: Option<&Block>) -> Value {
             }
             json
         }
-    }
+    };
+    // anvil gives an impersonated transaction another hash than that of its bytes.
+    json["hash"] = json!(tx.hash);
+    json
 }
 
 /// The answer to `eth_getTransactionReceipt`.

@@ -56,7 +56,7 @@ fn base_is_fetched_replayed_and_shadowed() {
         };
         fetch(&anvil.url, "blocks");
         let config = repository("ports/vault/shadowtest.toml");
-        let ran = sandbox.run(&["test", "--config", &config, "--fixtures", "blocks"]).passes();
+        let ran = sandbox.fuzz(&["--config", &config, "--fixtures", "blocks"]).passes();
         assert_eq!(
             ran.trials("ok").iter().filter(|name| name.starts_with("shadow::")).count(),
             6,

@@ -37,10 +37,9 @@ fn the_same_behaviour_in_other_code_passes() {
 #[test]
 fn an_amount_that_is_worked_out_from_a_constant_is_found() {
     let (failure, _) = fuzz(&comparing("14", "0369d0369c"), "5f5f55").unwrap();
-    assert_eq!(
-        U256::from_be_slice(&failure.steps[0].input[4..36]),
-        U256::from(0x0369d0369c_u64 / 3)
-    );
+    let mut input = failure.steps[0].input.to_vec();
+    input.resize(36, 0);
+    assert_eq!(U256::from_be_slice(&input[4..]) * U256::from(3), U256::from(0x0369d0369c_u64));
 }
 
 #[test]

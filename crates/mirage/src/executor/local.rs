@@ -61,7 +61,8 @@ impl BlockExecutor<'_> {
 
         self.followed.read_as_empty += self.settings.allow(&run.unknown)?;
         self.dirty.apply(&included.outcome, &self.upstream)?;
-        let demoted = self.watch.learn(&included, &reads.into_iter().collect(), self.settings);
+        let demoted =
+            self.watch.learn(&included, &reads.into_iter().collect(), self.settings.watch_policy());
         self.followed.demoted.extend(demoted);
         self.followed.local.push((included, run.output));
         Ok(())

@@ -12,9 +12,8 @@ use crate::audit::Audited;
 use crate::block_start::BlockStart;
 use crate::dirty::{DirtyStore, Overlay};
 use crate::followed::{Fate, Followed};
-use crate::router::Route;
+use crate::router::{Route, WatchList};
 use crate::settings::{Mode, Settings};
-use crate::watch::WatchList;
 
 /// Executes one block on the fork, and holds both the fork's and upstream's mid-block state.
 pub(crate) struct BlockExecutor<'a> {

@@ -12,8 +12,7 @@ use super::BlockExecutor;
 use crate::audit::Audited;
 use crate::dirty::Overlay;
 use crate::followed::Fate;
-use crate::router::{Dropped, Route, Strategy};
-use crate::watch::{Interest, WatchList};
+use crate::router::{Dropped, Interest, Route, Strategy, WatchList};
 
 /// Finds the entries of mappings that belong to an account whose holdings are local.
 struct Holdings<'a>(&'a WatchList, &'a mut U256Set);
@@ -83,8 +82,10 @@ impl BlockExecutor<'_> {
         let (theirs, ours) =
             (&real.outcome.logs, local.as_ref().map_or(&[][..], |run| &run.outcome.logs));
         let lost = theirs.iter().filter(|log| !ours.contains(log));
-        self.watch
-            .spread(lost.chain(ours.iter().filter(|log| !theirs.contains(log))), self.settings);
+        self.watch.spread(
+            lost.chain(ours.iter().filter(|log| !theirs.contains(log))),
+            self.settings.watch_policy(),
+        );
         self.settle(&real.outcome, local)
     }
 

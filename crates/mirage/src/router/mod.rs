@@ -1,9 +1,12 @@
 //! What each real transaction is, and what `watched` mode does about it.
 
+mod watch;
+
+pub use self::watch::WatchPolicy;
+pub use self::watch::{Interest, WatchList, Watched};
 mod adapter;
 mod catalog;
 mod protocol;
-pub mod strategy_file;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -21,7 +24,6 @@ pub use self::adapter::{Activity, Adapter};
 pub use self::catalog::{Catalog, Network};
 pub use self::protocol::Protocol;
 use crate::dirty::DirtyStore;
-use crate::watch::{Interest, WatchList};
 
 /// What a transaction does. If several kinds apply, the first one here counts. When a block has
 /// more than `max_transactions`, earlier kinds are also preferred.
@@ -132,7 +134,7 @@ pub struct Router {
 
 impl Router {
     /// A route for each transaction of a block.
-    pub(super) fn route(
+    pub(crate) fn route(
         &self,
         block: &[&Transaction],
         watch: &WatchList,
@@ -241,7 +243,7 @@ impl Router {
 }
 
 impl Route {
-    pub(super) fn drop_for(&mut self, reason: Dropped) {
+    pub(crate) fn drop_for(&mut self, reason: Dropped) {
         if self.strategy <= Strategy::Inject {
             (self.strategy, self.dropped) = (Strategy::Skip, Some(reason));
         }

@@ -256,7 +256,7 @@ mod tests {
         /// The checksums are right, so this reaches the decoding behind them.
         #[test]
         fn a_pack_with_wrong_records_is_read_or_refused(changes in prop::collection::vec((0..2_usize, any::<Index>(), any::<u8>()), 1..4)) {
-            let example = Pack::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/recordings/1-39.pack"))?;
+            let example = Pack::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/recordings/1-39.pack"))?;
             let (mut writer, folder) = (PackWriter::quick(), tempfile::tempdir()?);
             writer.add(&example.recording(36)?)?;
             for (section, at, byte) in changes {

@@ -114,7 +114,7 @@ impl Driver {
                     keep_changed(chain, &tx.outcome);
                     continue;
                 }
-                let demoted = chain.fork.watch.learn(&tx, &tx.pre, &settings);
+                let demoted = chain.fork.watch.learn(&tx, &tx.pre, settings.watch_policy());
                 demoted.into_iter().for_each(|contract| report::demoted(chain, contract));
                 chain.driven.extend(tx.outcome.writes.iter().map(|write| write.0));
             }
@@ -349,7 +349,7 @@ fn keep_changed(Chain { fork, driven, .. }: &mut Chain, outcome: &Outcome) {
     let keys = outcome.writes.iter().map(|write| write.0);
     driven.extend(keys.filter(|key| changed.is_changed(key.0)));
     let logs = outcome.logs.iter().filter(|log| changed.is_changed(log.address));
-    fork.watch.spread(logs, &fork.settings);
+    fork.watch.spread(logs, fork.settings.watch_policy());
 }
 
 fn on_anvil(error: Error) -> Error {

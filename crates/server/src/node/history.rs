@@ -39,7 +39,7 @@ impl History<'_> {
             Some(patch) if patch.is_own => patch.view([].iter()),
             _ => {
                 let Some(real) =
-                    self.from_upstream(number, patch.as_ref().map(|it| it.block.hash))?
+                    self.upstream_block(number, patch.as_ref().map(|it| it.block.hash))?
                 else {
                     return Ok(None);
                 };
@@ -118,7 +118,7 @@ impl History<'_> {
     }
 
     /// A block as upstream has it, which must have this hash if one is known.
-    fn from_upstream(&self, number: u64, hash: Option<B256>) -> Result<Option<Arc<Recording>>> {
+    fn upstream_block(&self, number: u64, hash: Option<B256>) -> Result<Option<Arc<Recording>>> {
         let Shared { source, old_blocks, .. } = &*self.chain.shared;
         let is_right = |real: &Arc<Recording>| hash.is_none_or(|hash| hash == real.block.hash);
         if let Some(real) = old_blocks.get(&number).filter(is_right) {
@@ -155,11 +155,11 @@ impl History<'_> {
         });
         let asked = asked.transpose()?.flatten();
         let last_asked = last_asked.filter(|_| asked.is_some());
-        let mut from_upstream = BTreeMap::<u64, Vec<Value>>::new();
+        let mut upstream_block = BTreeMap::<u64, Vec<Value>>::new();
         for log in asked.into_iter().flatten() {
             let number =
                 serde_json::from_value::<U64>(log["blockNumber"].clone()).unwrap_or_default();
-            from_upstream.entry(number.to()).or_default().push(log);
+            upstream_block.entry(number.to()).or_default().push(log);
         }
         let patches =
             last_asked.map(|last| self.patches(first, last)).transpose()?.unwrap_or_default();
@@ -168,7 +168,7 @@ impl History<'_> {
 
         let mut logs = Vec::new();
         for number in first..=last {
-            let theirs = from_upstream.remove(&number).unwrap_or_default();
+            let theirs = upstream_block.remove(&number).unwrap_or_default();
             match patches.get(&number) {
                 _ if Some(number) > last_asked => {
                     logs.extend(self.view(number)?.iter().flat_map(|view| view.logs_json(filter)))

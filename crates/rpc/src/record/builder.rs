@@ -13,17 +13,16 @@ use shadowtest_evm::{Account, Difference, Error, EvmEnv, Key, Result, Unknown, n
 use shadowtest_recording::json::{Codes, parse};
 use shadowtest_recording::{Block, Case, Mismatch, Transaction, report};
 
-use crate::archive::{NodeState, contradicted, supply};
-use crate::client::{ErrorKind, RequestError};
-use crate::record::{Recorder, TraceMode, Wanted};
-use crate::splitter::TraceSink;
+use super::archive::{NodeState, contradicted, supply};
+use super::{Recorder, TraceMode, Wanted};
+use crate::client::{ErrorKind, RequestError, TraceSink};
 
 /// Each round of fetching lets a replay get further.
 const MAX_ROUNDS: usize = 300;
 
 pub(crate) struct RecordingBuilder<'a> {
     recorder: &'a Recorder,
-    pub(super) block: Block,
+    pub(crate) block: Block,
     env: Arc<EvmEnv>,
     /// The state before the transaction at hand, if the diffs of all earlier ones are known.
     state: NodeState<'a>,
@@ -35,7 +34,7 @@ pub(crate) struct RecordingBuilder<'a> {
 }
 
 impl<'a> RecordingBuilder<'a> {
-    pub(super) fn new(recorder: &'a Recorder, block: Block, wanted: Wanted) -> Result<Self> {
+    pub(crate) fn new(recorder: &'a Recorder, block: Block, wanted: Wanted) -> Result<Self> {
         let env = Arc::new(block.env(&recorder.rules)?);
         let state = recorder.node.state_before(block.header.number);
         let (has_traces, (codes, disputed)) = (recorder.wants_traces, Default::default());
@@ -43,7 +42,7 @@ impl<'a> RecordingBuilder<'a> {
     }
 
     /// Gives each transaction traces that replay.
-    pub(super) fn complete(&mut self, transactions: &mut [Transaction]) -> Result<()> {
+    pub(crate) fn complete(&mut self, transactions: &mut [Transaction]) -> Result<()> {
         let whole = !matches!(self.wanted, Wanted::Only(_));
         let mut traces = [Vec::new(), Vec::new()];
         if self.has_traces && transactions.len() > usize::from(!whole) {
@@ -146,7 +145,7 @@ impl<'a> RecordingBuilder<'a> {
             .and_then(|pre| tx.attach_traces(pre, parse(&diff)?, &self.block, &self.codes)))
     }
 
-    pub(super) fn suffices_alone(&mut self, tx: &mut Transaction) -> bool {
+    pub(crate) fn suffices_alone(&mut self, tx: &mut Transaction) -> bool {
         matches!(self.trace_alone(tx), Ok(Ok(())))
             && tx.absent_delegates().is_empty()
             && self.replay(tx).is_ok_and(|(_, mismatch, _)| mismatch.is_none())

@@ -1,6 +1,11 @@
 //! A JSON-RPC client that retries transient failures, takes nothing but a proper answer for data,
 //! and never shows its URL, which may hold a key.
 
+mod http;
+#[cfg(feature = "socket")]
+mod socket;
+mod splitter;
+
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -22,10 +27,10 @@ use shadowtest_recording::files;
 use shadowtest_recording::files::MAX_RECORDING_BYTES;
 use shadowtest_recording::json::{brief, parse};
 
-use crate::http::{Answer, Http};
+use self::http::{Answer, Http};
 #[cfg(feature = "socket")]
-use crate::socket::Socket;
-use crate::splitter::TraceSink;
+use self::socket::Socket;
+pub(crate) use self::splitter::TraceSink;
 
 /// With a wait that doubles from [`FIRST_WAIT`], this outlasts one slot of the chain.
 const ATTEMPTS: u32 = 8;
@@ -102,8 +107,8 @@ pub struct Node {
 /// Why a call has no result.
 #[derive(Clone, Debug)]
 pub(crate) struct RequestError {
-    pub(super) kind: ErrorKind,
-    pub(super) message: String,
+    pub(crate) kind: ErrorKind,
+    pub(crate) message: String,
     wait: Duration,
 }
 
@@ -188,7 +193,7 @@ impl Node {
         Ok(*self.chain_id.get_or_init(|| id.to()))
     }
 
-    pub(super) fn ask<T: DeserializeOwned>(
+    pub(crate) fn ask<T: DeserializeOwned>(
         &self,
         method: &str,
         params: Value,
@@ -210,13 +215,13 @@ impl Node {
     }
 
     /// The result as JSON text.
-    pub(super) fn ask_text(&self, method: &str, params: Value) -> Result<String, RequestError> {
+    pub(crate) fn ask_text(&self, method: &str, params: Value) -> Result<String, RequestError> {
         self.send_with_retries(method, &params, &[ErrorKind::Transient, ErrorKind::Absent], None)
     }
 
     /// Asks for a block's trace, which goes to `parts` as it arrives. Returns its number of
     /// entries. Any entries that `parts` got before those are from failed attempts.
-    pub(super) fn ask_trace(
+    pub(crate) fn ask_trace(
         &self,
         params: Value,
         parts: &TraceSink,
@@ -233,7 +238,7 @@ impl Node {
 
     /// Text with every part of the URL that could be a key taken out. Nodes echo them in errors.
     /// Control characters are escaped, so that a node cannot drive the user's terminal.
-    pub(super) fn scrub(&self, text: &str) -> String {
+    pub(crate) fn scrub(&self, text: &str) -> String {
         let url = &self.url;
         let encoded = url.query().into_iter().flat_map(|query| query.split(['&', '=']));
         let parts = (url.path().split('/').chain(encoded))
@@ -329,7 +334,7 @@ impl Node {
         if self.is_websocket() {
             let answer = self.send_on_socket(body, timeout).map_err(|error| passing(&*error))?;
             let Some(parts) = parts else { return interpret(StatusCode::OK, answer) };
-            let mut splitter = super::splitter::TraceSplitter::new(parts.clone());
+            let mut splitter = splitter::TraceSplitter::new(parts.clone());
             splitter.append(answer.as_bytes());
             return interpret(StatusCode::OK, files::text(&splitter.finish()).into());
         }
@@ -360,7 +365,7 @@ impl Node {
         })
     }
 
-    fn send_on_socket(&self, body: &str, timeout: Duration) -> super::socket::Attempt<String> {
+    fn send_on_socket(&self, body: &str, timeout: Duration) -> socket::Attempt<String> {
         let idle = || lock(&self.sockets);
         let kept = idle().pop();
         let mut socket = kept.map_or_else(|| self.socket(), Ok)?;
@@ -370,7 +375,7 @@ impl Node {
         Ok(answer)
     }
 
-    fn socket(&self) -> super::socket::Attempt<Socket> {
+    fn socket(&self) -> socket::Attempt<Socket> {
         Socket::connect(&self.url, self.credentials())
     }
 }

@@ -10,7 +10,7 @@ use shadowtest_evm::{Account, Error, Result, bytecode};
 use shadowtest_recording::json::BlockJson;
 use shadowtest_recording::{Block, Detail, Pin, Recording, TraceCheck, Upstream};
 
-use crate::record::{AttemptError, Recorder, Wanted};
+use super::{AttemptError, Recorder, Wanted};
 
 impl Upstream for Recorder {
     fn head(&self) -> Result<u64> {
@@ -65,7 +65,7 @@ impl Upstream for Recorder {
 }
 
 impl Recorder {
-    pub(super) fn with_early_receipts(&self, number: u64) -> Result<Recording, AttemptError> {
+    pub(crate) fn with_early_receipts(&self, number: u64) -> Result<Recording, AttemptError> {
         thread::scope(|scope| {
             let ask = || self.node.ask_if_there("eth_getBlockReceipts", json!([U64::from(number)]));
             let asked = scope.spawn(ask);

@@ -1,6 +1,11 @@
 //! Recording a block or a transaction. Nothing is returned unless it agrees with its header and
 //! replays.
 
+mod archive;
+mod builder;
+mod streaming;
+mod upstream;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -13,9 +18,8 @@ use shadowtest_evm::{Error, Outcome, Result, Rules};
 use shadowtest_recording::json::{BlockJson, ReceiptJson, parse};
 use shadowtest_recording::{Recording, Transaction};
 
-use crate::builder::RecordingBuilder;
-use crate::client::{ErrorKind, Node, RequestError};
-use crate::splitter::TraceSink;
+use self::builder::RecordingBuilder;
+use crate::client::{ErrorKind, Node, RequestError, TraceSink};
 
 /// How often a block is started again when the node's answers about it do not fit together.
 const RESTARTS: u32 = 3;
@@ -25,13 +29,13 @@ const RESTARTS: u32 = 3;
 pub struct Recorder {
     /// The node.
     pub node: Node,
-    pub(super) rules: Rules,
-    pub(super) wants_traces: bool,
-    pub(super) lacked_traces: AtomicBool,
+    pub(crate) rules: Rules,
+    pub(crate) wants_traces: bool,
+    pub(crate) lacked_traces: AtomicBool,
     /// The block before which a fork asks for diffs with their codes.
-    pub(super) codes_until: AtomicU64,
-    pub(super) has_block: Cache<B256, bool>,
-    pub(super) outcomes: Cache<B256, Arc<[Outcome]>>,
+    pub(crate) codes_until: AtomicU64,
+    pub(crate) has_block: Cache<B256, bool>,
+    pub(crate) outcomes: Cache<B256, Arc<[Outcome]>>,
 }
 
 /// Why an attempt at a block ended.
@@ -82,7 +86,7 @@ impl Recorder {
         self.whole(number, Wanted::Whole)
     }
 
-    pub(super) fn whole(&self, number: u64, wanted: Wanted) -> Result<Recording> {
+    pub(crate) fn whole(&self, number: u64, wanted: Wanted) -> Result<Recording> {
         self.record(number, wanted).map_err(|error| Error::Node(format!("block {number}: {error}")))
     }
 
@@ -154,7 +158,7 @@ impl Recorder {
     }
 
     /// Fetches a block with its receipts. `early` gives any that were asked for along with it.
-    pub(super) fn with_receipts(
+    pub(crate) fn with_receipts(
         &self,
         number: u64,
         early: impl FnOnce() -> Option<Vec<ReceiptJson>>,
@@ -198,7 +202,7 @@ impl Recorder {
     }
 
     /// Streams a block's trace to `parts`. Returns its entry count, or `None` if the node refuses.
-    pub(super) fn block_trace(
+    pub(crate) fn block_trace(
         &self,
         number: u64,
         trace: TraceMode,
@@ -218,7 +222,7 @@ fn if_offered<T>(answer: Result<T, RequestError>) -> Result<Option<T>, RequestEr
 }
 
 impl TraceMode {
-    pub(super) fn options(self) -> Value {
+    pub(crate) fn options(self) -> Value {
         let config = match self {
             Self::Prestate => json!({ "diffMode": false }),
             Self::Diff => json!({ "diffMode": true }),

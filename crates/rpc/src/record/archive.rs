@@ -14,18 +14,18 @@ use shadowtest_evm::{
 };
 use shadowtest_recording::{Archive, Block, Case, Stored, Transaction};
 
+use super::Recorder;
+use super::upstream::join;
 use crate::client::Node;
-use crate::record::Recorder;
-use crate::upstream::join;
 
 /// How many reads of state are asked for at once.
 const CONNECTIONS: usize = 8;
 
 /// The state after some of a block's transactions.
-pub(super) type NodeState<'a> = MidBlockState<BlockStart<'a>>;
+pub(crate) type NodeState<'a> = MidBlockState<BlockStart<'a>>;
 
 /// The state that the first transaction of a block finds. Each word is fetched once.
-pub(super) struct BlockStart<'a> {
+pub(crate) struct BlockStart<'a> {
     node: &'a Node,
     /// The block whose state it is, and the block whose opening system calls it has seen.
     parent: u64,
@@ -41,7 +41,7 @@ struct Hashed {
 }
 
 /// The `unknown` state of `tx`. Of an EIP-7702 target only the code is fetched.
-pub(super) fn supply(state: &dyn State, tx: &Transaction, unknown: &[Unknown]) -> Result<World> {
+pub(crate) fn supply(state: &dyn State, tx: &Transaction, unknown: &[Unknown]) -> Result<World> {
     let (delegates, mut supplied) = (tx.absent_delegates(), World::default());
     let code_hash = |address| state.value((address, Field::Code)).map(Option::unwrap_or_default);
     for &(mut unknown) in unknown {
@@ -80,7 +80,7 @@ fn read(state: &dyn State, unknown: &[Unknown]) -> Result<World> {
 
 /// The first of `keys` for which the node has another word after `block` than its transactions have
 /// left in `state`.
-pub(super) fn contradicted(
+pub(crate) fn contradicted(
     state: &NodeState<'_>,
     keys: &[Key],
     block: &Block,
@@ -161,7 +161,7 @@ impl State for BlockStart<'_> {
 
 impl Node {
     /// The state before the first transaction of the block `number`.
-    pub(super) fn state_before(&self, number: u64) -> NodeState<'_> {
+    pub(crate) fn state_before(&self, number: u64) -> NodeState<'_> {
         MidBlockState::new(BlockStart {
             opened: number,
             ..self.state_after(number.saturating_sub(1))
@@ -174,7 +174,7 @@ impl Node {
     }
 
     /// The hash of the block that the node has at this height.
-    pub(super) fn block_hash(&self, number: u64) -> Result<B256> {
+    pub(crate) fn block_hash(&self, number: u64) -> Result<B256> {
         Ok(self.call::<Hashed>("eth_getBlockByNumber", json!([U64::from(number), false]))?.hash)
     }
 }

@@ -10,10 +10,9 @@ use itertools::Itertools;
 use shadowtest_evm::{Error, Result, State};
 use shadowtest_recording::files;
 
-use super::catalog::Catalog;
-use super::protocol::Protocol;
 use crate::acting::Tx;
 use crate::follower::Follower;
+use crate::router::{Catalog, Protocol};
 
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_WORDS_IN_LINE: usize = 2000;

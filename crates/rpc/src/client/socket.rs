@@ -13,10 +13,10 @@ use tungstenite::protocol::WebSocketConfig;
 use tungstenite::stream::MaybeTlsStream;
 use tungstenite::{Message, WebSocket};
 
-use crate::client::{SHORT_TIMEOUT, TIMEOUT};
-use crate::http::choose_tls;
+use super::http::choose_tls;
+use super::{SHORT_TIMEOUT, TIMEOUT};
 
-pub(super) type Attempt<T> = Result<T, Box<dyn std::error::Error>>;
+pub(crate) type Attempt<T> = Result<T, Box<dyn std::error::Error>>;
 
 /// A WebSocket connection, with one request in flight at a time.
 pub(crate) struct Socket {
@@ -26,7 +26,7 @@ pub(crate) struct Socket {
 }
 
 impl Socket {
-    pub(super) fn connect(url: &Url, credentials: Option<String>) -> Attempt<Self> {
+    pub(crate) fn connect(url: &Url, credentials: Option<String>) -> Attempt<Self> {
         choose_tls();
         let addresses = url.socket_addrs(|| None)?;
         let tried = addresses.iter().map(|it| TcpStream::connect_timeout(it, SHORT_TIMEOUT));
@@ -44,14 +44,14 @@ impl Socket {
         Ok(Self { socket: connected.map_err(|cause| cause.to_string())?.0, stream })
     }
 
-    pub(super) fn ask(&mut self, request: &str, timeout: Duration) -> Attempt<String> {
+    pub(crate) fn ask(&mut self, request: &str, timeout: Duration) -> Attempt<String> {
         self.stream.set_read_timeout(Some(timeout))?;
         self.socket.send(request.into())?;
         self.receive(timeout)
     }
 
     /// Hands each notification to `each`, until that returns false.
-    pub(super) fn subscribe(
+    pub(crate) fn subscribe(
         mut self,
         params: Value,
         mut each: impl FnMut(Value) -> bool,

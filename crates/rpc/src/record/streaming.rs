@@ -10,9 +10,9 @@ use std::thread;
 use shadowtest_recording::json::Codes;
 use shadowtest_recording::{Recording, TraceCheck};
 
-use crate::record::{AttemptError, Recorder, TraceMode};
-use crate::splitter::TraceSink;
-use crate::upstream::join;
+use super::upstream::join;
+use super::{AttemptError, Recorder, TraceMode};
+use crate::client::TraceSink;
 
 /// For how many blocks diffs are asked for with their codes, once that has been of help.
 const BLOCKS_WITH_CODES: u64 = 1000;
@@ -20,7 +20,7 @@ const BLOCKS_WITH_CODES: u64 = 1000;
 impl Recorder {
     /// Fetches a block and checks its traces. The diff is first asked for without codes, which are
     /// most of its size, but not every node gives their hashes in their place.
-    pub(super) fn with_arriving_traces(
+    pub(crate) fn with_arriving_traces(
         &self,
         number: u64,
         check: TraceCheck<'_>,

@@ -9,8 +9,8 @@ use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use shadowtest_recording::files::MAX_RECORDING_BYTES;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::client::SHORT_TIMEOUT;
-use crate::splitter::{TraceSink, TraceSplitter};
+use super::SHORT_TIMEOUT;
+use super::splitter::{TraceSink, TraceSplitter};
 
 /// The runtime has one thread for each of a block's two traces.
 const THREADS: usize = 2;
@@ -27,14 +27,14 @@ pub(crate) struct Http {
 }
 
 pub(crate) struct Answer {
-    pub(super) status: StatusCode,
-    pub(super) retry_after: Duration,
+    pub(crate) status: StatusCode,
+    pub(crate) retry_after: Duration,
     /// The body, or `None` if it is over the size limit.
-    pub(super) body: Option<Vec<u8>>,
+    pub(crate) body: Option<Vec<u8>>,
 }
 
 impl Http {
-    pub(super) fn shared() -> Result<&'static Self, String> {
+    pub(crate) fn shared() -> Result<&'static Self, String> {
         HTTP.as_ref().map_err(Clone::clone)
     }
 
@@ -47,7 +47,7 @@ impl Http {
     }
 
     /// With `parts`, the answer is a block's trace, which is taken apart.
-    pub(super) fn post(
+    pub(crate) fn post(
         &self,
         url: &Url,
         json: &str,

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use shadowtest_evm::World;
 use shadowtest_recording::Transaction;
 
+use super::Router;
 use crate::classify::{Class, DiffClassifier, parties};
-use crate::settings::Settings;
 
 /// What `watched` mode keeps following.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,6 +43,13 @@ pub enum Interest {
     Changed,
 }
 
+/// The settings that bear on what is watched.
+#[derive(Clone, Copy, Debug)]
+pub struct WatchPolicy<'a> {
+    pub(crate) router: &'a Router,
+    pub(crate) max_watched: usize,
+}
+
 impl WatchList {
     /// Every contract that has been classified or added.
     pub fn contracts(&self) -> impl Iterator<Item = (Address, &Watched)> {
@@ -63,16 +70,16 @@ impl WatchList {
 
     /// Raises a contract to `class`, for some markets or else as a whole. Returns whether a full
     /// list has newly demoted it instead.
-    pub(super) fn raise(
+    pub(crate) fn raise(
         &mut self,
         (address, markets): (Address, &[B256]),
         class: Class,
         interest: Interest,
-        settings: &Settings,
+        policy: WatchPolicy<'_>,
     ) -> bool {
         let is_full = || {
             let watched = self.contracts.values().filter(|it| it.class == Class::Protocol);
-            watched.count() >= settings.max_watched
+            watched.count() >= policy.max_watched
         };
         let demoted = class == Class::Protocol && !self.is_watched(address) && is_full();
         let new = || Watched {
@@ -98,16 +105,21 @@ impl WatchList {
         false
     }
 
-    pub(super) fn remove(&mut self, address: Address) -> bool {
+    pub(crate) fn remove(&mut self, address: Address) -> bool {
         self.contracts.remove(&address).is_some()
     }
 
-    pub(super) fn add_holder(&mut self, holder: Address) {
+    pub(crate) fn add_holder(&mut self, holder: Address) {
         self.holders.insert(holder);
     }
 
     /// Updates the list from a local transaction and its pre-state. Returns the demoted contracts.
-    pub fn learn(&mut self, local: &Transaction, pre: &World, settings: &Settings) -> Vec<Address> {
+    pub fn learn(
+        &mut self,
+        local: &Transaction,
+        pre: &World,
+        policy: WatchPolicy<'_>,
+    ) -> Vec<Address> {
         let logs = &local.outcome.logs;
         let [gave, got] = [0, 1].map(|side| -> BTreeSet<_> {
             logs.iter().filter_map(|log| Some((log.address, parties(log)[side]?))).collect()
@@ -118,8 +130,8 @@ impl WatchList {
 
         let is_demoted = |&(address, class): &(Address, Class)| {
             let own = logs.iter().filter(|log| log.address == address);
-            let markets = own.flat_map(|log| settings.router.markets(log));
-            self.raise((address, &markets.collect::<Vec<_>>()), class, Interest::Changed, settings)
+            let markets = own.flat_map(|log| policy.router.markets(log));
+            self.raise((address, &markets.collect::<Vec<_>>()), class, Interest::Changed, policy)
         };
         let classes = DiffClassifier::classify(pre, &local.outcome).into_iter();
         classes.filter(is_demoted).map(|(address, _)| address).collect()
@@ -127,25 +139,25 @@ impl WatchList {
 
     /// Marks as changed the markets of watched contracts that these logs are about. The logs show
     /// local changes, so those markets would go stale unless they were followed from now on.
-    pub fn spread<'a>(&mut self, logs: impl Iterator<Item = &'a Log>, settings: &Settings) {
+    pub fn spread<'a>(&mut self, logs: impl Iterator<Item = &'a Log>, policy: WatchPolicy<'_>) {
         for log in logs {
-            let markets = settings.router.markets(log);
+            let markets = policy.router.markets(log);
             if self.is_watched(log.address) && !markets.is_empty() {
-                self.raise((log.address, &markets), Class::Protocol, Interest::Changed, settings);
+                self.raise((log.address, &markets), Class::Protocol, Interest::Changed, policy);
             }
         }
     }
 
     /// Whether what this account holds is local. A singleton's tokens are those of all its markets,
     /// so following them would run all its transactions.
-    pub(super) fn holds(&self, address: Address) -> bool {
+    pub(crate) fn holds(&self, address: Address) -> bool {
         match self.contracts.get(&address).filter(|it| it.class == Class::Protocol) {
             Some(protocol) => protocol.whole == Some(Interest::Changed),
             None => self.holders.contains(&address),
         }
     }
 
-    pub(super) fn interest_in_all_of(&self, address: Address) -> Option<Interest> {
+    pub(crate) fn interest_in_all_of(&self, address: Address) -> Option<Interest> {
         self.contracts.get(&address)?.whole
     }
 

@@ -12,9 +12,9 @@ const MOST_ENTRIES: usize = 1 << 20;
 /// Where the parts of a trace go. Those of a failed attempt go there too.
 #[derive(Clone)]
 pub(crate) struct TraceSink {
-    pub(super) codes: Codes,
+    pub(crate) codes: Codes,
     /// Each transaction's JSON. Those of one chunk go together, since each message wakes a thread.
-    pub(super) entries: Sender<Vec<String>>,
+    pub(crate) entries: Sender<Vec<String>>,
 }
 
 /// Takes the entries out of an answer's `result`, and the codes out of each entry. It checks no
@@ -32,12 +32,12 @@ pub(crate) struct TraceSplitter {
 }
 
 impl TraceSplitter {
-    pub(super) fn new(parts: TraceSink) -> Self {
+    pub(crate) fn new(parts: TraceSink) -> Self {
         let (text, unsent) = Default::default();
         Self { parts, text, depth: 0, string: None, entry: None, extracted: 0, unsent }
     }
 
-    pub(super) fn append(&mut self, mut chunk: &[u8]) {
+    pub(crate) fn append(&mut self, mut chunk: &[u8]) {
         while let [byte, rest @ ..] = chunk {
             chunk = match self.string {
                 Some(start) => self.append_to_string(start, chunk),
@@ -54,7 +54,7 @@ impl TraceSplitter {
     }
 
     /// The answer, whose list now holds only how many entries it had.
-    pub(super) fn finish(self) -> Vec<u8> {
+    pub(crate) fn finish(self) -> Vec<u8> {
         self.text
     }
 
