@@ -40,10 +40,9 @@ pub use self::follower::{Checkpoint, Follower, Position, RECENT_BLOCKS, local_en
 pub use self::hybrid::HybridDB;
 pub use self::live::{Poller, Progress};
 pub use self::recordings::Recordings;
-pub use self::router::WatchPolicy;
 pub use self::router::{
     Activity, Adapter, Catalog, Dropped, Interest, Kind, Network, Protocol, Route, Router,
-    RouterOptions, Strategy, WatchList, Watched,
+    RouterOptions, Strategy, WatchList, WatchPolicy, Watched,
 };
 pub use self::section::{Level, Secret, Section};
 pub use self::self_test::SelfTest;

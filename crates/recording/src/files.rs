@@ -66,6 +66,11 @@ pub fn scratch() -> tempfile::Builder<'static, 'static> {
     builder
 }
 
+/// The last part of `path`, or all of it if it has no name.
+pub fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}
+
 /// Whether its name starts with a dot.
 pub fn is_hidden(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))

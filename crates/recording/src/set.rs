@@ -12,8 +12,9 @@ use shadowtest_evm::{Error, EvmEnv, Result, Rules};
 use crate::block::{Block, Recording};
 use crate::cache;
 use crate::case::Case;
+use crate::files::file_name;
 use crate::pack::{BlockCatalog, Entry, Listed, Pack};
-use crate::source::{Source, file_name, named_blocks};
+use crate::source::{Source, named_blocks};
 
 /// The recordings under some paths, and the sources there that cannot be read.
 #[derive(Debug, Default)]

@@ -82,10 +82,6 @@ impl Source {
     }
 }
 
-pub(crate) fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
-}
-
 /// The blocks that a name such as `19426587`, `19426587.pack` or `100-199.pack` promises.
 pub fn named_blocks(path: &Path) -> Option<RangeInclusive<u64>> {
     let name = path.file_name()?.to_str()?;

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 use shadowtest_evm::abi::Abi;
+use shadowtest_recording::files::file_name;
 use shadowtest_recording::report::{chain_faults, mismatch as explain};
 use shadowtest_recording::{Backfill, Mismatch, Project, RecordingSet, Stored, chain, replay};
 
@@ -52,7 +53,8 @@ impl Replays {
 
         let fixtures = recordings.readable.iter().filter_map(|it| it.fixture().map(String::from));
         let mut file_names = HashMap::new();
-        for name in fixtures.chain(recordings.unreadable.iter().map(|file| last(&file.source))) {
+        for name in fixtures.chain(recordings.unreadable.iter().map(|file| file_name(&file.source)))
+        {
             *file_names.entry(name).or_default() += 1;
         }
         let (backfill, are_expected) = (project.backfill.clone(), !project.fixtures.is_empty());
@@ -142,15 +144,12 @@ impl Replays {
 
     /// Files that share a name get their folder's name too.
     fn file_trial(&self, source: &Path, fixture: Option<&str>) -> String {
-        let name = fixture.map_or_else(|| last(source), String::from);
-        let holder = if last(source) == name { source.parent().unwrap_or(source) } else { source };
+        let name = fixture.map_or_else(|| file_name(source), String::from);
+        let holder =
+            if file_name(source) == name { source.parent().unwrap_or(source) } else { source };
         let is_shared = self.file_names.get(&name) > Some(&1);
-        let name = if is_shared { format!("{}/{name}", last(holder)) } else { name };
+        let name = if is_shared { format!("{}/{name}", file_name(holder)) } else { name };
         // nextest reads the list line by line.
         format!("replay::{}", name.replace(char::is_control, " "))
     }
-}
-
-fn last(path: &Path) -> String {
-    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }

@@ -2,8 +2,7 @@
 
 mod watch;
 
-pub use self::watch::WatchPolicy;
-pub use self::watch::{Interest, WatchList, Watched};
+pub use self::watch::{Interest, WatchList, WatchPolicy, Watched};
 mod adapter;
 mod catalog;
 mod protocol;

@@ -20,8 +20,7 @@ pub use self::parse::{brief, parse};
 pub use self::trace::{Accounts, DiffJson};
 use crate::block::{Block, Recording, Transaction};
 use crate::files;
-use crate::files::MAX_RECORDING_BYTES;
-use crate::source::file_name;
+use crate::files::{MAX_RECORDING_BYTES, file_name};
 
 const BLOCK_FILES: [&str; 6] = ["block", "receipts", "prestate", "diff", "chain", "delegates"];
 
