@@ -7,14 +7,14 @@ use std::fmt::Debug;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use alloy_primitives::map::B256Map;
 use alloy_primitives::{B256, Bytes, keccak256};
 use alloy_rlp::{Decodable, RlpDecodable, RlpEncodable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use shadowtest_evm::{At, Error, Result};
+use shadowtest_evm::{At, Error, Result, lock};
 use shadowtest_recording::files;
 use shadowtest_recording::files::MAX_RECORDING_BYTES;
 use walkdir::WalkDir;
@@ -106,7 +106,7 @@ impl Results {
             ResultsMode::Write(path, file) => {
                 let result = check()?;
                 let record = alloy_rlp::encode(Record::new(key()?, &result).io_at(path)?);
-                let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut file = lock(file);
                 if file.is_none() {
                     files::create_parent(path)?;
                     *file = Some(File::create_new(path).io_at(path)?);

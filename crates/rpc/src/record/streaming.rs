@@ -4,9 +4,10 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::thread;
 
+use shadowtest_evm::lock;
 use shadowtest_recording::json::Codes;
 use shadowtest_recording::{Recording, TraceCheck};
 
@@ -63,7 +64,7 @@ impl Recorder {
 
             // The heaviest transaction goes first, or it could be left to run alone at the end.
             let by_gas = Mutex::new(BTreeMap::new());
-            let waiting = || by_gas.lock().unwrap_or_else(PoisonError::into_inner);
+            let waiting = || lock(&by_gas);
             let is_whole = rayon::in_place_scope(|jobs| {
                 for tx in transactions {
                     let entries = traces.each_mut().map(|(_, rest)| rest.next());
