@@ -1,6 +1,8 @@
 //! The guided search of one seed. A call that does something new is kept with the state that it
 //! ran on, and later sequences go on from there.
 
+mod choose;
+
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -11,18 +13,17 @@ use shadowtest_evm::{Error, Result, Unknown};
 
 use super::executor::{ComparedCall, DifferentialExecutor};
 use super::experiment::{Agreed, Experiments, rests_on_a_guess};
-use super::extension::Scene;
 use super::failure::Counterexample;
 use super::feedback::Feedback;
-use super::generate::{Dictionary, Generator, edit};
+use super::generate::Generator;
 use super::initial_state::{Basis, InitialStates};
 use super::rng::Rng;
+use super::sequence::{CallSequence, CorpusEntry, SequenceState};
 use super::totals::{Tally, Totals};
 use super::variant::CorpusSequence;
 use super::{Fuzzed, Step, sign};
 use crate::coverage::{Reach, merge_sides};
 use crate::entry_point::EntryPoint;
-use crate::judge::Worlds;
 use crate::verdict::Verdict;
 
 /// Bounds memory on a contract with endless variety.
@@ -38,31 +39,6 @@ const MAX_ONE_SIDED: usize = 16;
 
 /// A call that reads more unknown state than this is walking through storage.
 const MAX_READS_COUNTED: usize = 32;
-
-/// Calls in one world, in order.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
-pub(crate) struct CallSequence {
-    /// The position of the world's group. `initial` is the position of the world in that group.
-    pub(super) group: usize,
-    pub(super) initial: usize,
-    pub(super) steps: Vec<Step>,
-}
-
-/// A sequence under way. Its steps are only those that changed something.
-#[derive(Clone)]
-pub(super) struct SequenceState {
-    pub(super) sequence: CallSequence,
-    pub(super) worlds: Worlds<'static>,
-    dictionary: Dictionary,
-    pub(super) time: u64,
-}
-
-/// A call that did something new, and the sequence state in which it did.
-#[derive(Clone)]
-pub(super) struct CorpusEntry {
-    pub(super) state: Rc<SequenceState>,
-    pub(super) step: Step,
-}
 
 /// Why a search ends early.
 pub(super) enum Stop {
@@ -125,34 +101,6 @@ struct FunctionStats {
     models: Vec<Step>,
     /// A recent call that changed something, with its state, for the solver to revisit.
     recent: Option<CorpusEntry>,
-}
-
-impl CallSequence {
-    pub(crate) fn len(&self) -> usize {
-        self.steps.len()
-    }
-}
-
-impl SequenceState {
-    pub(super) fn new(group: usize, initial: usize, executor: &DifferentialExecutor<'_>) -> Self {
-        Self {
-            sequence: CallSequence { group, initial, steps: Vec::new() },
-            worlds: executor.start(),
-            dictionary: Dictionary::default(),
-            time: 0,
-        }
-    }
-
-    pub(super) fn advance(&mut self, step: Step, compared: &ComparedCall) {
-        self.time = step.time;
-        if compared.deployed.outcome.success == Some(true) {
-            self.dictionary.learn(&step, &compared.deployed);
-        }
-        if compared.moves(&self.worlds) {
-            compared.apply_to(&mut self.worlds);
-            self.sequence.steps.push(step);
-        }
-    }
 }
 
 impl<'a> Search<'a> {
@@ -418,122 +366,6 @@ impl<'a> Search<'a> {
             contract: executor.initial.contract,
             now: executor.timestamp(state.time),
         }
-    }
-
-    fn sequence(&mut self) -> Result<(), Stop> {
-        let end = self.calls + self.steps;
-        // The later of two draws favours new corpus entries, which are the least explored.
-        let at = self.rng.below(self.corpus.len()).max(self.rng.below(self.corpus.len()));
-        let resumed = self
-            .corpus
-            .get(at)
-            .filter(|entry| (entry.state.sequence.steps.len() as u64) < self.steps);
-        let mut state = match resumed.cloned().filter(|_| !self.rng.one_in(4)) {
-            Some(CorpusEntry { state, step }) => {
-                let mut state = SequenceState::clone(&state);
-                for _ in 0..self.steps / 6 {
-                    let varied = self.vary(&state, step.clone());
-                    self.try_step(&mut state, &varied)?;
-                }
-                self.take_step(&mut state, step)?;
-                state
-            }
-            None => {
-                let initial = self.rng.below(self.executors.len());
-                self.start(initial)
-            }
-        };
-        while self.calls < end {
-            self.extend_sequence(&mut state)?;
-        }
-        Ok(())
-    }
-
-    /// Makes the next call of a sequence, or the next few.
-    pub(super) fn extend_sequence(&mut self, state: &mut SequenceState) -> Result<(), Stop> {
-        let time = state.time + self.generator(state).wait();
-        let has_strategies = !self.executors[0].extension.strategies.is_empty();
-        if has_strategies && self.states.group == 0 && self.rng.one_in(10) {
-            for step in self.ask_strategy(state)? {
-                self.take_step(state, Step { time, ..step })?;
-            }
-        }
-        let step = self.next_step(state);
-        self.take_step(state, Step { time, ..step })
-    }
-
-    pub(super) fn vary(&mut self, state: &SequenceState, mut step: Step) -> Step {
-        let mut generator = self.generator(state);
-        generator.mutate(&mut step);
-        match generator.rng.below(16) {
-            0 | 1 => generator.malform(&mut step),
-            2..6 => generator.mutate(&mut step),
-            6 => step.time += generator.wait(),
-            // Good arguments under another selector, for a dispatcher that lets too much through.
-            7 if step.selector().is_some() => {
-                edit(&mut step.input, |input| generator.miss_selector(input))
-            }
-            8 if generator.rng.one_in(2) => generator.relay(&mut step, state.worlds.deployed()),
-            _ => {}
-        }
-        step
-    }
-
-    fn next_step(&mut self, state: &SequenceState) -> Step {
-        let targets = &self.states.targets;
-        if self.rng.one_in(20)
-            && !self.states.only_wanted
-            && let Some(real) = self.rng.pick(&targets.real)
-        {
-            return if self.rng.one_in(3) { real.clone() } else { self.vary(state, real.clone()) };
-        }
-        let at = self.choose_function();
-        let stats = &self.functions[at];
-        if self.rng.one_in(3)
-            && let Some(model) = self.rng.pick(&stats.models).cloned()
-        {
-            return if self.rng.one_in(4) { model } else { self.vary(state, model) };
-        }
-        let pays = if stats.takes_ether { !self.rng.one_in(4) } else { self.rng.one_in(25) };
-        let mut generator = self.generator(state);
-        let mut step = generator.step(targets.functions.get(at), pays);
-        if at < targets.own && generator.rng.one_in(8) {
-            generator.malform(&mut step);
-        } else if let Some(last) = state.sequence.steps.last().filter(|_| generator.rng.one_in(4)) {
-            generator.follow(last, &mut step);
-        }
-        step
-    }
-
-    /// Picks a function: mostly one of the contract's own, and seldom one that has only ever read.
-    fn choose_function(&mut self) -> usize {
-        if !self.wanted.is_empty() && (self.states.only_wanted || self.rng.one_in(2)) {
-            return self.wanted[self.rng.below(self.wanted.len())];
-        }
-        let targets = &self.states.targets;
-        let (own, all) = (targets.own, targets.functions.len());
-        let among = match self.rng.below(30) {
-            0 => return all,
-            1..10 if all > own => own..all,
-            _ if own == 0 => return all,
-            _ => 0..own,
-        };
-        loop {
-            let at = among.start + self.rng.below(among.len());
-            let stats = &self.functions[at];
-            if stats.writes || stats.tally.successes < 20 || self.rng.one_in(5) {
-                return at;
-            }
-        }
-    }
-
-    fn ask_strategy(&mut self, state: &SequenceState) -> Result<Vec<Step>> {
-        let initial = self.executors[state.sequence.initial].initial;
-        let scene =
-            Scene { contract: initial.contract, world: state.worlds.deployed(), env: &initial.env };
-        let strategies = &self.executors[0].extension.strategies;
-        strategies[self.rng.below(strategies.len())](&scene, &self.rng.bytes(16))
-            .map_err(|reason| Error::Config(format!("a strategy gives no calls: {reason}")))
     }
 }
 

@@ -10,7 +10,8 @@ use itertools::Itertools;
 use super::Step;
 use super::feedback::Comparison;
 use super::generate::edit;
-use super::search::{CorpusEntry, Search, SequenceState, Stop};
+use super::search::{Search, Stop};
+use super::sequence::{CorpusEntry, SequenceState};
 use crate::calldata;
 use crate::calldata::WordKind;
 

@@ -9,7 +9,8 @@ use super::failure::Cause;
 use super::feedback::Feedback;
 use super::fuzzer::{Fuzzer, executors};
 use super::initial_state::InitialStates;
-use super::search::{CallSequence, CorpusEntry, Search, SequenceState, Stop};
+use super::search::{Search, Stop};
+use super::sequence::{CallSequence, CorpusEntry, SequenceState};
 use crate::coverage::Reach;
 use crate::port::Port;
 
