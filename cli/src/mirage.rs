@@ -14,7 +14,7 @@ pub(crate) struct MirageArgs {
     #[command(subcommand)]
     command: Option<Command>,
     /// The node to follow, over HTTP or WebSocket [default: ETH_RPC_URL]
-    #[arg(long, value_name = "URL")]
+    #[arg(long, short = 'f', visible_alias = "fork-url", value_name = "URL")]
     rpc_url: Option<String>,
     /// Recordings to follow in place of a node; repeatable
     #[arg(long, value_name = "PATH", conflicts_with = "rpc_url")]
@@ -29,9 +29,9 @@ pub(crate) struct MirageArgs {
     #[arg(long, value_name = "NAME", global = true)]
     chain: Option<Network>,
     /// The port to listen on, or 0 for any that is free [default: 8545]
-    #[arg(long)]
+    #[arg(long, short)]
     port: Option<u16>,
-    /// The local chain id [default: 7357001, or 7358453 for Base]
+    /// The fork's chain id [default: upstream's]
     #[arg(long, value_name = "ID")]
     chain_id: Option<u64>,
     /// `exact`, `all`, `watched` or `none` [default: exact]
@@ -46,12 +46,21 @@ pub(crate) struct MirageArgs {
     /// Start this many blocks before the head
     #[arg(long, value_name = "N", conflicts_with = "from_block")]
     start_offset: Option<u64>,
-    /// Fork afresh if the saved state is more blocks behind than this [default: 100]
+    /// anvil's name for --from-block, or for --start-offset if it is negative
+    #[arg(long, value_name = "N", allow_negative_numbers = true, conflicts_with_all = ["from_block", "start_offset"])]
+    fork_block_number: Option<i64>,
+    /// Fork afresh if the saved state is more blocks behind than this [default: catch up]
     #[arg(long, value_name = "N")]
     max_gap: Option<u64>,
     /// Play history, or mine when detached, at this interval
-    #[arg(long, value_name = "SECONDS")]
+    #[arg(long, short, value_name = "SECONDS")]
     block_time: Option<f64>,
+    /// Keep sent transactions pending until a block is asked for
+    #[arg(long, alias = "no-mine", conflicts_with = "block_time")]
+    no_mining: bool,
+    /// Let any account send without its key
+    #[arg(long, alias = "auto-unlock")]
+    auto_impersonate: bool,
     /// Read state that the recordings lack as empty, where it would be an error
     #[arg(long)]
     unknown_is_empty: bool,
@@ -79,6 +88,24 @@ pub(crate) struct MirageArgs {
     /// Show what would be executed, and neither serve nor save
     #[arg(long)]
     dry_run: bool,
+    /// Print nothing at the start
+    #[arg(long, short, alias = "silent")]
+    quiet: bool,
+    #[command(flatten)]
+    _always: AlwaysSo,
+}
+
+// Flags of anvil's that ask for what Mirage always does.
+#[derive(Args)]
+struct AlwaysSo {
+    #[arg(long, hide = true, value_parser = ["127.0.0.1", "localhost"])]
+    host: Option<String>,
+    #[arg(long, hide = true, alias = "tracing")]
+    steps_tracing: bool,
+    #[arg(long, hide = true)]
+    no_storage_caching: bool,
+    #[arg(long, hide = true, alias = "no-rpc-rate-limit")]
+    no_rate_limit: bool,
 }
 
 #[derive(Subcommand)]
@@ -99,7 +126,7 @@ impl MirageArgs {
         let config = Config::load_without_ports(&options.or_from_env()?)?;
         let launches = Launch::all(&config, &self.section(), &self.fixtures)?;
         if self.command.is_none() && !self.dry_run {
-            return serve(launches);
+            return serve(launches, self.quiet);
         }
         for launch in &launches {
             match self.command {
@@ -116,8 +143,14 @@ impl MirageArgs {
 
     fn section(&self) -> Section {
         let listed = |list: &[String]| Some(list.to_vec()).filter(|list| !list.is_empty());
+        // anvil also takes the block after the URL, as in `https://node.example@1400000`.
+        let pinned = self.rpc_url.as_ref().and_then(|url| url.rsplit_once('@'));
+        let pinned = pinned.and_then(|(url, block)| Some((url.to_owned(), block.parse().ok()?)));
+        let (url, block) = pinned.unzip();
+        let block: Option<i64> = self.fork_block_number.or(block);
+        let offset = block.filter(|block| *block < 0).map(i64::unsigned_abs);
         Section {
-            rpc_url: self.rpc_url.clone().map(Into::into),
+            rpc_url: url.or(self.rpc_url.clone()).map(Into::into),
             ws_url: self.ws_url.clone().map(Into::into),
             anvil_url: self.anvil_url.clone().map(Into::into),
             state: self.state.clone(),
@@ -126,10 +159,12 @@ impl MirageArgs {
             chain_id: self.chain_id,
             mode: self.mode,
             poll_ms: self.poll_ms,
-            from_block: self.from_block,
-            start_offset: self.start_offset,
+            from_block: self.from_block.or(block.and_then(|block| block.try_into().ok())),
+            start_offset: self.start_offset.or(offset),
             max_gap: self.max_gap,
             block_time: self.block_time,
+            no_mining: self.no_mining.then_some(true),
+            auto_impersonate: self.auto_impersonate.then_some(true),
             unknown_is_empty: self.unknown_is_empty.then_some(true),
             watch: listed(&self.watch),
             strategy: self.strategy.clone(),
@@ -142,10 +177,14 @@ impl MirageArgs {
 }
 
 /// Serves the forks. All that they have acknowledged is on disk, so any signal may end the process.
-fn serve(launches: Vec<Launch>) -> shadowtest::Result<ExitCode> {
+fn serve(launches: Vec<Launch>, quiet: bool) -> shadowtest::Result<ExitCode> {
     let folder = Folder::claim(launches[0].folder())?;
-    let start =
-        |launch| Mirage::start(launch, &folder).inspect(|fork| println!("{}", fork.greeting));
+    let greet = |fork: &Mirage| {
+        if !quiet {
+            println!("{}", fork.greeting);
+        }
+    };
+    let start = |launch| Mirage::start(launch, &folder).inspect(greet);
     let forks: Vec<_> = launches.into_iter().map(start).collect::<Result<_, _>>()?;
     while forks.iter().all(Mirage::is_running) {
         std::thread::sleep(Duration::from_secs(1));

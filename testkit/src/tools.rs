@@ -30,6 +30,28 @@ pub fn old_vyper() -> PathBuf {
     FOLDER.join("old-vyper/bin/vyper")
 }
 
+/// A folder whose `node_modules` has Hardhat, and a `PATH` with a Node that is new enough for it.
+pub fn hardhat() -> (PathBuf, OsString) {
+    let (folder, node) = (FOLDER.join("hardhat"), FOLDER.join("node"));
+    let is_old = run(Command::new("node").args(["-p", "parseInt(process.versions.node) < 22"]));
+    if is_old.trim() == "true" && !node.join("bin/node").exists() {
+        run(Command::new("micromamba")
+            .args(["create", "-qy", "-c", "conda-forge", "nodejs=22", "-p"])
+            .arg(&node));
+    }
+    let path =
+        std::env::join_paths([node.join("bin")].into_iter().chain(std::env::split_paths(&path())))
+            .unwrap();
+    fs::create_dir_all(&folder).unwrap();
+    install(&FOLDER, &["hardhat/package.json", "hardhat/package-lock.json"], || {
+        run(Command::new("npm")
+            .args(["ci", "--ignore-scripts"])
+            .env("PATH", &path)
+            .current_dir(&folder));
+    });
+    (folder, path)
+}
+
 /// `PATH` with the tools first. Foundry's programs are run directly, without their npm wrappers.
 pub fn path() -> OsString {
     let foundry = FOLDER.join("node_modules/@foundry-rs").read_dir().unwrap();

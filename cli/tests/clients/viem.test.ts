@@ -146,7 +146,7 @@ test("a batch keeps its answers and its errors apart", async () => {
     client.simulateContract({ ...swap, args: GREEDY_SWAP }).catch(({ cause }) => cause.reason),
     client.getBalance({ address: STRANGER }),
   ]);
-  assert.deepEqual([sizes, answers], [[3], [7357001, REASON, 0n]]);
+  assert.deepEqual([sizes, answers], [[3], [31337, REASON, 0n]]);
 });
 
 test("a subscriber hears of what is pending upstream", async (t) => {

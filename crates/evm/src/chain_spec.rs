@@ -1,5 +1,7 @@
 //! All that sets one chain apart from another: its forks, fees, pace and system calls.
 
+use std::time::Duration;
+
 use alloy_consensus::Header;
 use alloy_eips::eip1559::BaseFeeParams;
 use alloy_eips::eip2935::HISTORY_STORAGE_ADDRESS;
@@ -80,8 +82,8 @@ const BASE: &[(Fork, u64)] = &[
 pub struct ChainSpec {
     /// Its chain id.
     pub id: u64,
-    /// The seconds between two blocks.
-    pub block_time: u64,
+    /// The time between two blocks.
+    pub block_time: Duration,
     /// The settings that only an OP Stack rollup has.
     pub rollup: Option<RollupSpec>,
     /// Whether its blocks come from a development node such as anvil.
@@ -103,7 +105,7 @@ impl ChainSpec {
     /// Ethereum's main network.
     pub const ETHEREUM: Self = Self {
         id: 1,
-        block_time: 12,
+        block_time: Duration::from_secs(12),
         rollup: None,
         is_development: false,
         forks: MAINNET,
@@ -113,7 +115,7 @@ impl ChainSpec {
     /// Base.
     pub const BASE: Self = Self {
         id: 8453,
-        block_time: 1,
+        block_time: Duration::from_millis(200),
         rollup: Some(RollupSpec { jovian: 1_764_691_201 }),
         is_development: false,
         forks: BASE,
@@ -128,8 +130,7 @@ impl ChainSpec {
             11_155_111 => Self { forks: SEPOLIA, ..other },
             17_000 => Self { forks: HOLESKY, ..other },
             560_048 => Self { forks: HOODI, ..other },
-            // These are the ids of anvil, Hardhat and `geth --dev`.
-            31337 | 1337 => Self { is_development: true, ..other },
+            _ if Self::is_development_id(id) => Self { is_development: true, ..other },
             // anvil takes Base's id if asked. It pays no sequencer, and its rules end with Isthmus.
             8453 | 84532 if header.beneficiary != SEQUENCER_FEE_VAULT => Self {
                 id,
@@ -142,6 +143,21 @@ impl ChainSpec {
             84532 => Self { id, forks: &[], ..Self::BASE },
             _ => other,
         }
+    }
+
+    /// Whether this is the chain id of anvil, Hardhat or `geth --dev`.
+    pub fn is_development_id(id: u64) -> bool {
+        matches!(id, 31337 | 1337)
+    }
+
+    /// The most by which a block's timestamp is usually later than its parent's.
+    pub fn block_seconds(&self) -> u64 {
+        self.block_time.as_secs().max(1)
+    }
+
+    /// How many blocks it makes in this time.
+    pub fn blocks_in(&self, time: Duration) -> u64 {
+        time.div_duration_f64(self.block_time).round() as u64
     }
 
     /// The base fee of the block after `header`.

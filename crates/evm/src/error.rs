@@ -39,6 +39,12 @@ pub enum Error {
     /// A node failed, or its answers cannot be right.
     #[error("{0}")]
     Node(String),
+    /// Upstream has none of the blocks that a fork can go back to.
+    #[error(
+        "upstream has none of the fork's recent blocks: it has reorganised too deeply, has fallen \
+         far behind, or is another chain"
+    )]
+    NoCommonBlock,
     /// The transaction needs code that only Base's own nodes have.
     #[error("the transaction uses Base's native token precompile {0}, which cannot run locally")]
     Native(Address),

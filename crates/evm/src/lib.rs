@@ -28,4 +28,4 @@ pub use self::parallel::{
 };
 pub use self::reads::{Read, noting};
 pub use self::rules::{EvmEnv, Rules};
-pub use self::world::{ByLength, Code, State, World, WorldJson, bytecode};
+pub use self::world::{ByLength, Code, State, World, WorldJson, bytecode, word_or_empty};

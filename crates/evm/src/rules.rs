@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use alloy_consensus::Header;
 use alloy_eips::eip7840::BlobParams;
-use alloy_primitives::U256;
+use alloy_primitives::{Address, U256};
 use revm::context::{BlockEnv, CfgEnv};
 use revm::context_interface::block::BlobExcessGasAndPrice;
 use revm::primitives::eip7825::TX_GAS_LIMIT_CAP;
@@ -33,6 +33,9 @@ pub struct EvmEnv {
     pub cfg_env: CfgEnv,
     /// What code can learn about its block.
     pub block_env: BlockEnv,
+    /// What a simulation has changed about precompiles. Each address runs the precompile that is
+    /// usually at the other address, or else its own code.
+    pub moved_precompiles: BTreeMap<Address, Option<Address>>,
 }
 
 impl Rules {
@@ -65,7 +68,7 @@ impl Rules {
             prevrandao: is_merged.then_some(header.mix_hash),
             difficulty: if is_merged { U256::ZERO } else { header.difficulty },
         };
-        Ok(EvmEnv { cfg_env, block_env })
+        Ok(EvmEnv { cfg_env, block_env, moved_precompiles: BTreeMap::new() })
     }
 
     /// How many blobs a block may have, and how they are priced.

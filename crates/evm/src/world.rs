@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr, Same};
 
 use crate::account::{Account, Field, Key, Transient, Unknown};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::outcome::Outcome;
 
 /// Accounts, storage, code and block hashes, as far as they are known.
@@ -297,6 +297,16 @@ impl From<Code> for Bytes {
     fn from(code: Code) -> Self {
         code.0.original_bytes()
     }
+}
+
+/// One word of `state`. An unknown word is that of an empty account, if `allow` lets it be.
+pub fn word_or_empty<T, E: From<Error>>(
+    state: &dyn State,
+    key: Key,
+    allow: impl FnOnce(Unknown) -> Result<T, E>,
+) -> Result<U256, E> {
+    let empty = |_| Account::EMPTY.word(key.1).unwrap_or_default();
+    state.value(key)?.map_or_else(|| allow(Unknown::of(key)).map(empty), Ok)
 }
 
 /// Prepares code for running. Old contracts may start like a delegation without being one.

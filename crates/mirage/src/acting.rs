@@ -10,7 +10,7 @@ use revm::context::result::InvalidTransaction as Invalid;
 use shadowtest_evm::abi::{Abi, calldata};
 use shadowtest_evm::exec::{Charges, Message, Payment, Rollup, Run};
 use shadowtest_evm::{
-    ChainSpec, Error, EvmEnv, Field, Key, Read, Result, State, Unknown, exec, noting,
+    ChainSpec, Error, EvmEnv, Field, Key, Read, Result, State, Unknown, exec, noting, word_or_empty,
 };
 use shadowtest_recording::{Envelope, Signed, Transaction};
 
@@ -102,6 +102,10 @@ pub fn stand_in_signature(sender: Address) -> Signature {
     Signature::new(sender.into_word().into(), U256::ONE, false)
 }
 
+pub(crate) fn is_impersonated(tx: &Transaction) -> bool {
+    matches!(&tx.envelope, Envelope::BuiltIn(it) if *it.signature() == stand_in_signature(tx.sender))
+}
+
 impl Follower {
     /// Sets a balance, a nonce or a slot, at once.
     pub fn set(&mut self, key: Key, value: U256) -> Result<()> {
@@ -181,7 +185,7 @@ impl Follower {
 
     /// Reads a balance, nonce, code hash or slot from the fork's state.
     pub fn word(&self, key: Key) -> Result<U256> {
-        self.settings.word(self.state(), key)
+        word_or_empty(self.state(), key, |unknown| self.settings.allow(&[unknown]))
     }
 
     /// Runs a call on the fork's state, without fees and without keeping its changes.

@@ -79,6 +79,9 @@ impl StateOverride {
     }
 
     pub(super) fn make(&self, dirty: &mut DirtyStore, below: &dyn State) -> Result<()> {
+        if let Self::Word((address, Field::Nonce), _) = self {
+            dirty.set_impersonated(*address, |_| 0);
+        }
         match self {
             Self::Word(key, value) => dirty.set(*key, *value, &[], below),
             Self::Code(_, code) => {

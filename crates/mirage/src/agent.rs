@@ -99,7 +99,7 @@ impl Agent {
             let stop = |cause: String| format!("the run stopped before block {number}: {cause}");
             attempt(|| (self.turn)(&mut fork)).map_err(stop)?;
             let block = match fork.detached {
-                true => fork.mine(fork.next_block(fork.chain().block_time)).map(Some),
+                true => fork.mine(fork.next_block(fork.chain().block_seconds())).map(Some),
                 false => fork.step(),
             };
             let block = block.map_err(|error| stop(error.to_string()))?;

@@ -24,6 +24,8 @@ pub enum Place {
     Code(B256, Address),
     /// The hash of a local block.
     BlockHash(u64),
+    /// How many of an account's nonces were spent by impersonating it.
+    Impersonated(Address),
 }
 
 /// The value at a [`Place`].
@@ -31,7 +33,7 @@ pub enum Place {
 pub enum Entry {
     /// An account.
     Account(Account),
-    /// A slot's value, or a hash.
+    /// A slot's value, a hash or a count.
     Word(U256),
     /// A code.
     Code(Code),
@@ -64,6 +66,27 @@ impl DirtyStore {
     /// Whether it changes nothing.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Whether any word of this account is local.
+    pub fn touches(&self, address: Address) -> bool {
+        self.has((address, Field::Balance)) || self.has((address, Field::Destroyed))
+    }
+
+    /// The accounts that were impersonated, each with the number of nonces that this has spent.
+    pub(super) fn impersonated(&self) -> impl Iterator<Item = (Address, u64)> {
+        self.0.range(Place::Impersonated(Address::ZERO)..).map_while(|entry| match entry {
+            (Place::Impersonated(address), Entry::Word(spent)) => Some((*address, spent.to())),
+            _ => None,
+        })
+    }
+
+    pub(super) fn set_impersonated(&mut self, address: Address, spent: impl FnOnce(u64) -> u64) {
+        let place = Place::Impersonated(address);
+        _ = match spent(self.0.get(&place).and_then(Entry::word).map_or(0, |old| old.to())) {
+            0 => self.0.remove(&place),
+            spent => self.0.insert(place, Entry::Word(U256::from(spent))),
+        };
     }
 
     pub(super) fn account(&self, address: Address) -> Option<Account> {

@@ -18,8 +18,8 @@ use crate::hybrid::HybridDB;
 use crate::router::WatchList;
 use crate::settings::{Mode, Settings};
 
-/// How many blocks back the fork keeps its state, and so the deepest reorganisation that it can
-/// follow. Mainnet finalises within two epochs.
+/// How many blocks back a [`Follower`] keeps its state in memory, and so the deepest reorganisation
+/// that it can undo by itself. Mainnet finalises within two epochs.
 pub const RECENT_BLOCKS: usize = 128;
 
 /// A fork that follows upstream. A clone is a snapshot, and shares all that the two have in common.
@@ -66,10 +66,8 @@ pub struct Checkpoint {
 impl Follower {
     /// A fork of upstream as it is after the block `start`.
     pub fn new(upstream: Arc<dyn Upstream>, start: u64, settings: Settings) -> Result<Self> {
-        let head = Arc::new(header(&*upstream, start)?);
-        let state = HybridDB::historical(upstream, head.pin(), &settings);
         let mut fork = Self {
-            now: Position { forked: head.clone(), head, state, sets: Actions::default() },
+            now: Position::upstream(upstream, start, &settings)?,
             start,
             detached: settings.mode == Mode::None,
             settings: settings.into(),
@@ -92,6 +90,12 @@ impl Follower {
         &self.now.head
     }
 
+    /// The fork's position after the block `number`, if that block is recent.
+    pub fn position(&self, number: u64) -> Option<&Position> {
+        let past = || Some(&self.past.get(&number)?.position);
+        if number == self.head().header.number { Some(&self.now) } else { past() }
+    }
+
     /// The state after the head, with what has been set since.
     pub fn state(&self) -> &HybridDB {
         &self.now.state
@@ -102,7 +106,12 @@ impl Follower {
         CowState::new(Arc::new(self.state().clone()))
     }
 
-    /// The EVM environment of the head, under the local chain id.
+    /// The chain id of local transactions.
+    pub fn chain_id(&self) -> u64 {
+        self.settings.chain_id.unwrap_or(self.now.forked.chain_id)
+    }
+
+    /// The EVM environment of local transactions at the head.
     pub fn env(&self) -> Result<EvmEnv> {
         local_env(&self.now.forked, self.head(), &self.settings)
     }
@@ -154,10 +163,7 @@ impl Follower {
             let fetched = FetchedBlock::fetch(&pinned, head, &self.settings)?;
             return Ok(Some(FetchedBlock { new_start: replaced.then_some(theirs), ..fetched }));
         }
-        Err(Error::Node(format!(
-            "upstream has none of the fork's last {RECENT_BLOCKS} blocks: it has reorganised too \
-             deeply, has fallen far behind, or is another chain"
-        )))
+        Err(Error::NoCommonBlock)
     }
 
     /// Follows a block, after undoing those that it replaces. An error changes nothing.
@@ -177,9 +183,11 @@ impl Follower {
         fetched.base_fee = fetched.base_fee.or(next.queue.base_fee());
         let mut shown = fetched.block.clone();
         shown.header.base_fee_per_gas = fetched.base_fee.or(shown.header.base_fee_per_gas);
+        executor.open_real(&fetched.block)?;
         let done =
             executor.local(&mut next.queue, &local_env(&fetched.block, &shown, &settings)?)?;
         let fates = executor.real(&mut fetched.transactions)?;
+        executor.close_real(&fetched.block)?;
         let BlockExecutor {
             mut dirty,
             upstream: MidBlockState { seen, destroyed, .. },
@@ -242,13 +250,24 @@ impl Follower {
         self.chain().next_base_fee(&last.header)
     }
 
+    /// The state after the pending transactions, if they were at the top of `block`.
+    pub fn pending_state(&self, block: &Block, env: &EvmEnv) -> Result<HybridDB> {
+        let mut executor = self.now.executor(&self.now.forked, env, &self.watch, &self.settings);
+        executor.open_own(block)?;
+        executor.local(&mut self.queue.all_due(), env)?;
+        Ok(HybridDB { dirty: executor.dirty, pinned: self.now.state.pinned.clone() })
+    }
+
     /// Detaches, and mines a block with the pending transactions. An error changes nothing.
     pub fn mine(&mut self, mut block: Block) -> Result<Followed> {
         let (before, mut queue) = (self.now.clone(), self.queue.all_due());
         let env = local_env(&before.forked, &block, &self.settings)?;
         let mut executor = before.executor(&before.forked, &env, &self.watch, &self.settings);
+        executor.open_own(&block)?;
         let done = executor.local(&mut queue, &env)?;
+        let dequeued = executor.close_own(&block)?;
         let BlockExecutor { mut dirty, watch, followed, .. } = executor;
+        block.set_requests(followed.local.iter().flat_map(|(tx, _)| &tx.outcome.logs), dequeued);
         block.seal(followed.local.iter().map(|(tx, _)| tx));
         dirty.add_block(block.header.number, block.hash);
 
@@ -266,6 +285,14 @@ impl Follower {
         self.past.insert(checkpoint.position.head.header.number, checkpoint.into());
         self.past.remove(&head.header.number.wrapping_sub(RECENT_BLOCKS as u64 + 1));
         (self.now.head, self.now.state, self.now.sets) = (head, state, Actions::default());
+    }
+
+    /// Goes back to a `position` from before its checkpoints. `actions` are all that the user did
+    /// between that and the oldest checkpoint, and are queued to be redone with the later ones.
+    pub fn undo_past(&mut self, position: Position, actions: &[Action]) {
+        self.undo_to(0);
+        let later = self.now.sets.0.values().chain(self.queue.0.values());
+        (self.queue, self.now) = (actions.iter().chain(later).collect(), position);
     }
 
     /// Undoes the blocks after `number`, and queues the user's actions in them to be redone.
@@ -310,6 +337,13 @@ impl PartialEq for Checkpoint {
 }
 
 impl Position {
+    /// Upstream as it is after the block `number`, with no local differences.
+    pub fn upstream(upstream: Arc<dyn Upstream>, number: u64, settings: &Settings) -> Result<Self> {
+        let head = Arc::new(header(&*upstream, number)?);
+        let state = HybridDB::historical(upstream, head.pin(), settings);
+        Ok(Self { forked: head.clone(), head, state, sets: Actions::default() })
+    }
+
     /// An executor for the block after this position. `real` gives the block hashes, and the slots
     /// that a block's opening system calls write.
     pub(super) fn executor<'a>(
@@ -322,7 +356,8 @@ impl Position {
         let mut upstream = BlockStart::of(&self.state.pinned, real.pin());
         upstream.seen.block_hashes.extend(&real.block_hashes);
         let (dirty, watch) = (self.state.dirty.clone(), watch.clone());
-        BlockExecutor { dirty, upstream, watch, followed: Followed::default(), settings, env }
+        let followed = Followed::default();
+        BlockExecutor { dirty, upstream, watch, followed, settings, env, tracer: None }
     }
 }
 
@@ -331,7 +366,8 @@ impl Position {
 pub fn local_env(real: &Block, block: &Block, settings: &Settings) -> Result<EvmEnv> {
     let (mut env, header) = (real.env(&settings.rules)?, &block.header);
     // EIP-3607 is off so that a contract can be impersonated as a sender.
-    (env.cfg_env.chain_id, env.cfg_env.disable_eip3607) = (settings.chain_id, true);
+    env.cfg_env.disable_eip3607 = true;
+    env.cfg_env.chain_id = settings.chain_id.unwrap_or(real.chain_id);
     let at = &mut env.block_env;
     (at.number, at.timestamp) = (U256::from(header.number), U256::from(header.timestamp));
     (at.beneficiary, at.gas_limit) = (header.beneficiary, header.gas_limit);

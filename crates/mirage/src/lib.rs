@@ -34,6 +34,7 @@ pub use self::cheats::Reading;
 pub use self::classify::{Class, DiffClassifier};
 pub use self::cow::CowState;
 pub use self::dirty::{DirtyStore, Entry, Place};
+pub use self::executor::Tracer;
 pub use self::fetched_block::FetchedBlock;
 pub use self::followed::{Divergence, Fate, Followed, Real};
 pub use self::follower::{Checkpoint, Follower, Position, RECENT_BLOCKS, local_env};

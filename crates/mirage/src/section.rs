@@ -45,7 +45,7 @@ section! {
     chain: Network,
     /// The port to listen on.
     port: u16,
-    /// The local chain id.
+    /// A chain id for the fork, in place of upstream's.
     chain_id: u64,
     /// Which real transactions are run.
     mode: Mode,
@@ -57,10 +57,14 @@ section! {
     start_offset: u64,
     /// How many blocks to catch up on between two polls.
     burst: u64,
-    /// The most blocks to catch up on after a restart.
+    /// How many blocks behind a restart may be before it forks afresh.
     max_gap: u64,
     /// Seconds between two blocks of history, or of a detached fork.
     block_time: f64,
+    /// Whether a sent transaction waits until a block is asked for.
+    no_mining: bool,
+    /// Whether any account can send without its key.
+    auto_impersonate: bool,
     /// The folder for state and logs.
     state: PathBuf,
     /// How much is logged.

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use alloy_primitives::{Address, U256};
+use alloy_primitives::Address;
 use revm::precompile::Precompiles;
 use serde::{Deserialize, Serialize};
-use shadowtest_evm::{Account, Error, Key, Result, Rules, State, Unknown};
+use shadowtest_evm::{Error, Result, Rules, Unknown};
 
 use crate::router::{Network, Router, WatchPolicy};
 
@@ -29,8 +29,8 @@ pub enum Mode {
 pub struct Settings {
     /// Which real transactions are run.
     pub mode: Mode,
-    /// The chain id of local transactions.
-    pub chain_id: u64,
+    /// The chain id of local transactions, if it is not upstream's.
+    pub chain_id: Option<u64>,
     /// Whether state that upstream does not have reads as empty. Otherwise it is an error.
     pub unknown_is_empty: bool,
     /// How many accounts and slots are cached.
@@ -51,11 +51,6 @@ impl Settings {
     /// The settings that bear on what is watched.
     pub fn watch_policy(&self) -> WatchPolicy<'_> {
         WatchPolicy { router: &self.router, max_watched: self.max_watched }
-    }
-
-    pub(super) fn word(&self, state: &dyn State, key: Key) -> Result<U256> {
-        let empty = || Account::EMPTY.word(key.1).unwrap_or_default();
-        state.value(key)?.map_or_else(|| self.allow(&[Unknown::of(key)]).map(|_| empty()), Ok)
     }
 
     /// Counts the `unknown` reads that are taken as empty, or fails if the settings forbid that.
@@ -83,7 +78,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             mode: Mode::Exact,
-            chain_id: Network::Ethereum.local_chain_id(),
+            chain_id: None,
             unknown_is_empty: false,
             cache: 1 << 17,
             cache_lifetime: 0,

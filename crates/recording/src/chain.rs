@@ -1,17 +1,13 @@
 //! A whole block in sequence, each transaction on what the last one left.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use alloy_primitives::map::HashSet;
-use alloy_primitives::{Address, Bytes, U256};
-use revm::context::TxEnv;
-use revm::handler::{SYSTEM_ADDRESS, SystemCallTx};
-use revm::primitives::hardfork::SpecId;
-use shadowtest_evm::exec::{Payment, Run};
+use alloy_primitives::{Address, U256};
+use shadowtest_evm::exec::{Run, system_call};
 use shadowtest_evm::{
-    Account, CLOSING_CALLS, Difference, Error, EvmEnv, Key, MidBlockState, OPENING_CALLS, Outcome,
-    Result, ScheduledTx, Sides, State, Unknown, World, exec, speculate, threads_for,
+    Account, Difference, Error, EvmEnv, Key, MidBlockState, Outcome, Result, ScheduledTx, Sides,
+    State, Unknown, World, speculate, threads_for,
 };
 
 use crate::backfill::{Archive, Backfill};
@@ -56,7 +52,7 @@ pub fn chain(stored: &Stored, backfill: &Backfill) -> Result<Chained> {
     let cases: Vec<_> =
         (0..stored.listed().len()).map(|at| stored.case(at)).collect::<Result<_>>()?;
     let mut chained = Chained::default();
-    chained.begin(&block, &env, &cases)?;
+    chained.begin(&block, &env, &cases);
     let turns: Vec<ScheduledTx<'_>> = cases
         .iter()
         .map(|case| (&case.tx, &case.recorded.pre as _, Some(&case.recorded.outcome)))
@@ -79,22 +75,12 @@ pub fn chain(stored: &Stored, backfill: &Backfill) -> Result<Chained> {
 impl Chained {
     /// Makes the calls that come before the first transaction (EIP-4788, EIP-2935), to the system
     /// contracts that some transaction goes on to read.
-    fn begin(&mut self, block: &Block, env: &EvmEnv, cases: &[Case]) -> Result<()> {
-        let header = &block.header;
-        let history = (env.cfg_env.spec >= SpecId::PRAGUE).then_some(header.parent_hash);
-        let inputs = [header.parent_beacon_block_root, history];
-        for (contract, input) in OPENING_CALLS.into_iter().zip(inputs) {
-            let first = cases
-                .iter()
-                .map(|case| &case.recorded.pre)
-                .find(|pre| pre.accounts.contains_key(&contract));
-            let (Some(pre), Some(input)) = (first, input) else { continue };
-            // These calls only write, so it does not matter what the slots held.
-            let blank = World { slots: Default::default(), ..pre.clone() };
-            let run = system_call(&blank, env, contract, input.into())?;
-            self.apply(&run.outcome);
-        }
-        Ok(())
+    fn begin(&mut self, block: &Block, env: &EvmEnv, cases: &[Case]) {
+        let is_deployed =
+            |contract| cases.iter().any(|it| it.recorded.pre.code_of(contract).is_some());
+        let mut writes = block.opening_writes(env);
+        writes.retain(|((contract, _), _)| is_deployed(*contract));
+        self.apply(&Outcome { writes, ..Outcome::default() });
     }
 
     fn run(
@@ -188,8 +174,8 @@ impl Chained {
         env: &EvmEnv,
         mut archive: Option<&dyn Archive>,
     ) -> Result<()> {
-        for queue in CLOSING_CALLS.into_iter().filter(|_| env.cfg_env.spec >= SpecId::PRAGUE) {
-            let run = system_call(&self.after, env, queue, Bytes::new())?;
+        for &queue in block.closing_calls(env) {
+            let run = system_call(&self.after, env, queue)?;
             if run.unknown.is_empty() {
                 self.apply(&run.outcome);
             } else {
@@ -219,37 +205,4 @@ impl Chained {
         }
         Ok(())
     }
-}
-
-impl Block {
-    /// What each recipient of its withdrawals gets in all, in wei.
-    pub(crate) fn withdrawn(&self) -> BTreeMap<Address, U256> {
-        let mut totals = BTreeMap::<_, U256>::new();
-        for withdrawal in &self.withdrawals {
-            *totals.entry(withdrawal.address).or_default() += withdrawal.amount_wei();
-        }
-        totals
-    }
-
-    /// Its withdrawals and its miner's reward. Who mined its uncles is not recorded.
-    pub fn paid_outside_transactions(&self) -> BTreeMap<Address, U256> {
-        let (mut paid, header) = (self.withdrawn(), &self.header);
-        if !header.difficulty.is_zero() {
-            paid.insert(
-                header.beneficiary,
-                self.chain().block_reward(header.number, self.ommers.len()),
-            );
-        }
-        paid
-    }
-}
-
-fn system_call(state: &dyn State, env: &EvmEnv, contract: Address, input: Bytes) -> Result<Run> {
-    exec::run(
-        state,
-        env,
-        &TxEnv::new_system_tx(contract, input).into(),
-        None,
-        Payment::Free(SYSTEM_ADDRESS),
-    )
 }

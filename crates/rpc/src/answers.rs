@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use alloy_consensus::transaction::Recovered;
-use alloy_consensus::{BlockBody, Eip658Value, Receipt, ReceiptWithBloom, Transaction as _};
+use alloy_consensus::{Eip658Value, Receipt, ReceiptWithBloom, Transaction as _};
 use alloy_eips::Typed2718;
 use alloy_primitives::{Address, B256, KECCAK256_EMPTY, Log, U64, U256, logs_bloom};
 use alloy_rlp::Encodable;
@@ -33,13 +33,8 @@ pub fn block(recording: &Recording, full: Option<&dyn Fn(&Transaction) -> Value>
         Some(full) => BlockTransactions::Full(transactions.iter().map(full).collect()),
         None => BlockTransactions::Hashes(transactions.iter().map(|tx| tx.hash).collect()),
     };
-    let body = BlockBody {
-        transactions: transactions.iter().map(|tx| &tx.envelope).collect(),
-        ommers: Vec::new(),
-        withdrawals: block.header.withdrawals_root.map(|_| block.withdrawals.clone().into()),
-    };
     // A block's size includes the headers of its uncles, which no recording has.
-    let size = block.ommers.is_empty().then(|| body.into_block(block.header.clone()).length());
+    let size = block.ommers.is_empty().then(|| recording.consensus(Vec::new()).length());
     json!(with_body(block, size, listed))
 }
 

@@ -6,15 +6,25 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use crate::errors::{Answer, invalid};
+use crate::params::{Kind, signature};
 
 /// A request's arguments, each parsed on demand so that an error can name the wrong one.
 pub(crate) struct Args<'a>(Vec<&'a RawValue>);
 
 impl<'a> Args<'a> {
-    pub(crate) fn new(params: &'a Params<'_>) -> Answer<Self> {
+    pub(crate) fn new(method: &str, params: &'a Params<'_>) -> Answer<Self> {
         let list: Option<_> = serde_json::from_str(params.as_str().unwrap_or("null"))
             .map_err(|_| invalid("non-array args".into()))?;
-        Ok(Self(list.unwrap_or_default()))
+        let args = Self(list.unwrap_or_default());
+        let Some(kinds) = signature(method) else { return Ok(args) };
+        if args.0.len() > kinds.len() {
+            return Err(invalid(format!("too many arguments, want at most {}", kinds.len())));
+        }
+        for (at, kind) in kinds.iter().enumerate().filter(|(_, kind)| **kind != Kind::Any) {
+            let checked = kind.check(&args.optional(at)?.unwrap_or_default());
+            checked.map_err(|cause| invalid(format!("invalid argument {at}: {cause}")))?;
+        }
+        Ok(args)
     }
 
     pub(crate) fn get<T: DeserializeOwned>(&self, at: usize) -> Answer<T> {

@@ -14,13 +14,17 @@ pub(crate) type Answer<T = Value> = Result<T, RpcError>;
 #[derive(Debug)]
 pub(crate) struct RpcError(pub(crate) ErrorObjectOwned);
 
+pub(crate) fn coded(code: i32, message: impl Into<String>) -> RpcError {
+    RpcError(ErrorObjectOwned::owned(code, message, None::<()>))
+}
+
 pub(crate) fn failure(message: impl Into<String>) -> RpcError {
-    RpcError(ErrorObjectOwned::owned(-32000, message, None::<()>))
+    coded(-32000, message)
 }
 
 /// The error for arguments that make no sense.
 pub(crate) fn invalid(message: String) -> RpcError {
-    RpcError(ErrorObjectOwned::owned(-32602, message, None::<()>))
+    coded(-32602, message)
 }
 
 /// The run, if it succeeded.
@@ -50,6 +54,9 @@ impl From<Error> for RpcError {
         failure(match invalid {
             Invalid::NonceTooLow { tx, state } => {
                 format!("nonce too low: next nonce {state}, tx nonce {tx}")
+            }
+            Invalid::NonceTooHigh { tx, state } => {
+                format!("nonce too high: next nonce {state}, tx nonce {tx}")
             }
             Invalid::LackOfFundForMaxFee { fee, balance } => {
                 format!("insufficient funds for gas * price + value: have {balance} want {fee}")

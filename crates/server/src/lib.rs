@@ -5,6 +5,7 @@ mod errors;
 mod eth;
 mod listen;
 pub mod node;
+mod params;
 mod recorded;
 mod trace;
 

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use jsonrpsee::RpcModule;
 use jsonrpsee::types::Params;
 use serde_json::{Value, json};
-use shadowtest_evm::{Error, EvmEnv, Unknown};
+use shadowtest_evm::{Error, EvmEnv, Rules, Unknown};
 use shadowtest_recording::{BlockRange, Case, Recording, RecordingSet, Stored};
 use shadowtest_rpc::answers;
 
@@ -31,15 +31,15 @@ impl Server {
             ("debug_traceTransaction", RecordedChain::trace_transaction),
         ];
         let mut module = RpcModule::new(RecordedChain::new(recordings)?);
-        for (name, method) in [eth::STATE, eth::BLOCKS, eth::CALLS].concat() {
+        for (name, method) in [eth::QUICK, eth::SLOW].concat().concat() {
             let answer = move |params: Params<'_>, it: Arc<RecordedChain>, _| {
-                method(&*it, &Args::new(&params)?)
+                method(&*it, &Args::new(name, &params)?)
             };
             module.register_blocking_method(name, answer).expect("no two have the same name");
         }
         for (name, method) in traces {
             let answer = move |params: Params<'_>, it: Arc<RecordedChain>, _| {
-                method(&it, &Args::new(&params)?)
+                method(&it, &Args::new(name, &params)?)
             };
             module.register_blocking_method(name, answer).expect("no two have the same name");
         }
@@ -130,6 +130,10 @@ impl Backend for RecordedChain {
         Ok(self.blocks[&self.head].block()?.header.base_fee_per_gas.unwrap_or_default().into())
     }
 
+    fn rules(&self) -> &Rules {
+        self.blocks[&self.head].rules()
+    }
+
     fn resolve(&self, id: BlockId) -> Answer<Option<u64>> {
         Ok(match id {
             BlockId::Hash(hash) => self.numbers.get(&hash.block_hash).copied(),
@@ -168,7 +172,7 @@ impl Backend for RecordedChain {
     }
 
     fn env_of(&self, view: &BlockView) -> Answer<EvmEnv> {
-        Ok(view.real.env(self.blocks[&self.head].rules())?)
+        Ok(view.real.env(self.rules())?)
     }
 
     fn logs(&self, filter: &Filter, blocks: RangeInclusive<u64>) -> Answer<Vec<Value>> {
@@ -185,8 +189,8 @@ impl Backend for RecordedChain {
         let number = self.resolve(id)?.ok_or_else(|| failure("that block was not recorded"))?;
         let found = self.runs.iter().find_map(|run| run.after(number).transpose());
         let missing = || failure(format!("the state at block {number} was not recorded"));
-        let env = self.blocks.get(&number).map(|stored| stored.env()).transpose()?;
-        Ok(StateAt { state: Box::new(found.ok_or_else(missing)??), env })
+        let block = self.blocks.get(&number).map(|it| Ok::<_, Error>((it.block()?, it.env()?)));
+        Ok(StateAt { state: Box::new(found.ok_or_else(missing)??), block: block.transpose()? })
     }
 
     fn allow(&self, unknown: &[Unknown]) -> Answer<()> {

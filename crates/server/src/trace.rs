@@ -1,13 +1,29 @@
-//! A run under one of geth's tracers.
+//! A run under one of geth's tracers, or Parity's.
 
+use std::cell::Cell;
+
+use alloy_primitives::map::HashSet;
 use alloy_rpc_types_trace::geth::{GethDebugTracingOptions, GethTrace};
+use alloy_rpc_types_trace::parity::{TraceResults, TraceType};
 use revm::bytecode::Bytecode;
-use revm_inspectors::tracing::DebugInspector;
+use revm_inspectors::tracing::{
+    DebugInspector, TracingInspector, TracingInspectorConfig, TransactionContext,
+};
 use shadowtest_evm::exec::{Call, Db, Inspected, JournalView, Message, Observer, Payment, run};
 use shadowtest_evm::{Error, EvmEnv, Result, State, Unknown, exec};
 
-/// The most steps that the default tracer may record. Each takes about two kilobytes.
+/// The most steps that one answer may record. Each takes about two kilobytes.
 const MAX_STEPS: u64 = 500_000;
+
+/// A transaction, and all that it runs on.
+#[derive(Clone, Copy)]
+pub(crate) struct Traced<'a> {
+    pub(crate) state: &'a dyn State,
+    pub(crate) env: &'a EvmEnv,
+    pub(crate) tx: &'a Message,
+    /// How many steps the answer has recorded so far.
+    pub(crate) steps: &'a Cell<u64>,
+}
 
 struct Steps(u64);
 
@@ -25,29 +41,47 @@ impl Observer for Steps {
     }
 }
 
-/// The trace of `tx`, and what it read that `state` does not hold.
-pub(crate) fn trace(
-    state: &dyn State,
-    env: &EvmEnv,
-    tx: &Message,
-    payment: Payment,
-    options: GethDebugTracingOptions,
-) -> Result<(GethTrace, Vec<Unknown>)> {
-    let refuse = |cause: &dyn std::error::Error| Error::Config(cause.to_string());
-    if options.tracer.is_none()
-        && options.config.limit.is_none_or(|limit| !(1..=MAX_STEPS).contains(&limit))
-    {
+impl Traced<'_> {
+    /// geth's trace, and what the run read that the state does not hold.
+    pub(crate) fn geth(
+        self,
+        options: GethDebugTracingOptions,
+        context: Option<TransactionContext>,
+    ) -> Result<(GethTrace, Vec<Unknown>)> {
+        let Self { state, env, tx, .. } = self;
+        if options.tracer.is_none() {
+            self.count_steps(options.config.limit.filter(|limit| *limit > 0))?;
+        }
+        let refuse = |cause: &dyn std::error::Error| Error::Config(cause.to_string());
+        let mut tracer = DebugInspector::new(options).map_err(|cause| refuse(&cause))?;
+        let Inspected { ended, unknown } =
+            exec::inspect(state, env, tx, Payment::Real, &mut tracer)?;
+        let trace = tracer.get_result(context, &tx.tx, &env.block_env, &ended, &mut Db::new(state));
+        Ok((trace.map_err(|cause| refuse(&cause))?, unknown))
+    }
+
+    /// Parity's traces, and what the run read that the state does not hold.
+    pub(crate) fn parity(self, types: &HashSet<TraceType>) -> Result<(TraceResults, Vec<Unknown>)> {
+        let Self { state, env, tx, .. } = self;
+        if types.contains(&TraceType::VmTrace) {
+            self.count_steps(None)?;
+        }
+        let mut tracer = TracingInspector::new(TracingInspectorConfig::from_parity_config(types));
+        let Inspected { ended, unknown } =
+            exec::inspect(state, env, tx, Payment::Real, &mut tracer)?;
+        let builder = tracer.into_parity_builder();
+        Ok((builder.into_trace_results_with_state(&ended, types, Db::new(state))?, unknown))
+    }
+
+    fn count_steps(self, limit: Option<u64>) -> Result<()> {
         let mut steps = Steps(0);
-        run(state, env, tx, Some(&mut steps), payment)?;
-        if steps.0 > MAX_STEPS {
-            return Err(Error::Config(format!(
-                "the trace has {} steps, and the limit is {MAX_STEPS}: use callTracer, or set `limit`",
-                steps.0
-            )));
+        run(self.state, self.env, self.tx, Some(&mut steps), Payment::Real)?;
+        self.steps.update(|before| before + steps.0.min(limit.unwrap_or(u64::MAX)));
+        match self.steps.get() {
+            ..=MAX_STEPS => Ok(()),
+            steps => Err(Error::Config(format!(
+                "the trace has {steps} steps, and the limit is {MAX_STEPS}: use callTracer, or set `limit`"
+            ))),
         }
     }
-    let mut tracer = DebugInspector::new(options).map_err(|cause| refuse(&cause))?;
-    let Inspected { ended, unknown } = exec::inspect(state, env, tx, payment, &mut tracer)?;
-    let trace = tracer.get_result(None, &tx.tx, &env.block_env, &ended, &mut Db::new(state));
-    Ok((trace.map_err(|cause| refuse(&cause))?, unknown))
 }

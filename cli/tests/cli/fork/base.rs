@@ -88,10 +88,7 @@ fn both_chains_run_from_one_manifest_and_base_charges_its_fees() {
     let start = || Fork::spawn(&sandbox, &mut sandbox.shadowtest(&["mirage"]), 2);
     let forks = start();
     let [on_ethereum, on_base] = &forks.chains[..] else { panic!() };
-    assert_eq!(
-        [on_ethereum, on_base].map(|fork| fork.status()["chainId"].take()),
-        [7_357_001, 7_358_453]
-    );
+    assert_eq!([on_ethereum, on_base].map(|fork| fork.status()["chainId"].take()), [31337, 8453]);
 
     // The same transfer is made locally by one account and upstream by another.
     let transfer = |from| json!({ "from": from, "to": NEWCOMER, "value": "0x1", "gas": hex(50_000), "gasPrice": hex(2_000_000_000) });

@@ -185,3 +185,23 @@ fn a_feed_that_is_watched_later_is_copied() {
     driver.step(&upstream);
     assert_eq!(driven.read(feed.latest_round_data())[1], U256::from(2_345));
 }
+
+#[test]
+fn a_replay_keeps_what_the_user_has_set_on_it() {
+    let (sandbox, upstream) = (Sandbox::new(), Anvil::start(&[]));
+    let token = Tokens::deploy(&upstream).token0;
+    let (driven, friend) = (fork_of(&upstream), alloy_primitives::Address::repeat_byte(0x77));
+    let flags = ["--anvil-url", &driven.url, "--watch", &token.to_string()];
+    let driver = Fork::following(&sandbox, &upstream.url, &flags);
+    let pay = |amount| {
+        upstream.send(Tokens::transfer(upstream.accounts[1], token, friend, amount));
+        driver.step(&upstream);
+        driven.read(Tokens::balance_of(token, friend))[0]
+    };
+    // Once for a word that is new to the Anvil, and once for one that replays have written.
+    driven.rpc("anvil_dealERC20", json!([friend, token, "0x100"]));
+    assert_eq!([1, 2].map(pay), [0x101, 0x103].map(U256::from));
+    driven.rpc("anvil_dealERC20", json!([upstream.accounts[1], token, "0x10"]));
+    pay(4);
+    assert_eq!(driven.read(Tokens::balance_of(token, upstream.accounts[1])), [U256::from(0xc)]);
+}

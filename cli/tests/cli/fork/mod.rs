@@ -4,12 +4,17 @@ mod base;
 mod clients;
 mod defi;
 mod driven;
+mod history;
+mod keys;
 mod markets;
+mod methods;
 mod operation;
 mod router;
 mod rpc;
 mod safety;
 mod soak;
+mod system;
+mod tools;
 mod upstream;
 
 use std::io::{BufRead, BufReader};
@@ -132,6 +137,11 @@ impl Client {
     #[track_caller]
     fn balance(&self, address: alloy_primitives::Address) -> U256 {
         parse(self.rpc("eth_getBalance", json!([address, "latest"])))
+    }
+
+    #[track_caller]
+    fn balance_at(&self, address: alloy_primitives::Address, block: u64) -> u64 {
+        number(&self.rpc("eth_getBalance", json!([address, hex(block)])))
     }
 
     fn status(&self) -> Value {

@@ -80,7 +80,7 @@ fn a_detached_fork_resumes_with_its_own_blocks_and_controls() {
 }
 
 #[test]
-fn past_the_gap_it_forks_afresh_and_keeps_the_old_state() {
+fn past_a_set_gap_it_forks_afresh_and_keeps_the_old_state() {
     let (sandbox, anvil) = (Sandbox::new(), Anvil::start(&[]));
     let start = || Fork::following(&sandbox, &anvil.url, &["--max-gap", "5"]);
     let fork = start();
@@ -127,7 +127,7 @@ fn a_snapshot_from_before_a_reset_does_not_bring_the_old_state_back() {
 }
 
 #[test]
-fn state_is_not_resumed_on_another_chain_nor_thrown_away_if_damaged() {
+fn state_waits_while_another_chain_is_forked_and_is_not_thrown_away_if_damaged() {
     let (sandbox, anvil, other) =
         (Sandbox::new(), Anvil::start(&[]), Anvil::start(&["--gas-limit", "9000000"]));
     Fork::following(&sandbox, &anvil.url, &[]).rpc("anvil_setBalance", json!([FRIEND, 1]));
@@ -135,6 +135,8 @@ fn state_is_not_resumed_on_another_chain_nor_thrown_away_if_damaged() {
     assert!(
         sandbox.read("stderr").contains("of another upstream") && old_states(&sandbox).len() == 1
     );
+    assert!(Fork::following(&sandbox, &anvil.url, &["--mode", "none"]).balance(FRIEND).is_zero());
+    assert_eq!(Fork::following(&sandbox, &anvil.url, &[]).balance(FRIEND), U256::ONE);
 
     sandbox.run(&["mirage", "reset"]).passes();
     sandbox.write(
@@ -270,7 +272,7 @@ fn the_manifest_takes_variables_flags_override_it_and_a_mistake_has_its_line() {
         (&json!(5), &json!("watched"), &json!(true))
     );
     sandbox
-        .run(&["mirage", "--rpc-url", &anvil.url, "--chain-id", "31337"])
+        .run(&["mirage", "--rpc-url", &anvil.url, "--chain-id", "1"])
         .fails()
         .says("would be valid on that chain");
 
@@ -329,4 +331,10 @@ fn the_state_of_a_release_opens() {
     assert_eq!(["01", "02"].map(|last| fork.balance(account(last))), [5, 0x77].map(U256::from));
     let sent = "0xe5658a074d22947e75f8fd48783601bef3805d41a524b825dd6c9f7a9341f4dd";
     assert_eq!(fork.receipt(sent.parse().unwrap())["status"], "0x1");
+    assert_eq!(fork.status()["chainId"], 7_357_001);
+    let head = super::number(&fork.status()["block"]);
+    let history = || [head - 1, head].map(|block| fork.balance_at(account("01"), block));
+    let recent = history();
+    fork.rpc("anvil_mine", json!([140]));
+    assert_eq!((history(), recent[1]), (recent, 5));
 }

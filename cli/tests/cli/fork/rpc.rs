@@ -94,11 +94,7 @@ fn live_transactions_wait_for_the_next_block_and_come_first_in_it() {
         fork.rpc("eth_getLogs", json!([{ "address": uniswap.pair, "fromBlock": hex(start + 1) }])),
         logs
     );
-    fork.refuses(
-        "eth_getBalance",
-        json!([me, hex(start + 1)]),
-        "historical state is not available",
-    );
+    assert_eq!(fork.rpc("eth_getTransactionCount", json!([me, hex(start + 1)])), "0x1");
 }
 
 #[test]

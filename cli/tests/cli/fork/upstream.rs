@@ -96,7 +96,7 @@ fn a_fork_that_a_pruning_node_has_left_behind_names_the_cure() {
         "eth_getBlockByNumber" if request.params[0] == "0x1" => Reply::Error(-32000, "too old"),
         _ => Reply::Forward,
     });
-    let fork = Fork::following(&sandbox, &pruned.url, &["--max-gap", "3"]);
+    let fork = Fork::following(&sandbox, &pruned.url, &[]);
     anvil.mine();
     assert!(!event(&sandbox, "following_paused").to_string().contains("mirage reset"));
     anvil.rpc("anvil_mine", json!([3]));

@@ -205,7 +205,7 @@ impl<'a> DifferentialExecutor<'a> {
 
     pub(super) fn block_number(&self, time: u64) -> U256 {
         self.initial.env.block_env.number
-            + U256::from(time.div_ceil(ChainSpec::ETHEREUM.block_time))
+            + U256::from(time.div_ceil(ChainSpec::ETHEREUM.block_seconds()))
     }
 
     pub(super) fn transaction(&self, world: &World, step: &Step) -> Message {

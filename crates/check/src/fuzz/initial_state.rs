@@ -255,7 +255,7 @@ fn base_state(
     };
     let rules = &deployed.rules;
     let cfg_env = CfgEnv::new_with_spec(rules.cfg_env.spec).with_chain_id(chain_id);
-    let env = EvmEnv { cfg_env, block_env: block };
+    let env = EvmEnv { cfg_env, block_env: block, ..EvmEnv::default() };
     // Before EIP-7825, a transaction could have a whole block's gas.
     let is_capped = rules.cfg_env.spec >= SpecId::OSAKA;
     let gas = if is_capped { AMPLE_GAS } else { rules.block_env.gas_limit.min(MAX_GAS) };

@@ -6,7 +6,7 @@ use revm::interpreter::interpreter::EthInterpreter;
 
 use super::handler::TxHandler;
 use super::rollup::Message;
-use super::{Buffers, Ctx, Payment};
+use super::{Buffers, Ctx, Payment, Run};
 use crate::account::Unknown;
 use crate::error::Result;
 use crate::rules::EvmEnv;
@@ -19,6 +19,12 @@ pub struct Inspected {
     pub ended: ResultAndState,
     /// What it read that the state did not hold.
     pub unknown: Vec<Unknown>,
+}
+
+impl From<Inspected> for Run {
+    fn from(Inspected { ended, unknown }: Inspected) -> Self {
+        Self::new(ended.result, &ended.state, unknown)
+    }
 }
 
 impl<'a> InspectorHandler for TxHandler<'a, &mut dyn Inspector<Ctx<'a>>> {

@@ -9,6 +9,7 @@ mod hooks;
 mod inspect;
 mod mutant_opcode;
 mod observer;
+mod precompiles;
 mod rollup;
 #[cfg(test)]
 mod tests;
@@ -21,7 +22,8 @@ use revm::context::{
     BlockEnv, CfgEnv, Context, FrameStack, Journal, JournalEntry, JournalInner, LocalContext, TxEnv,
 };
 use revm::handler::instructions::EthInstructions;
-use revm::handler::{EthFrame, EthPrecompiles, Handler, MainnetEvm};
+use revm::handler::{EthFrame, EthPrecompiles, Handler, SYSTEM_ADDRESS, SystemCallTx};
+use revm::interpreter::interpreter::EthInterpreter;
 use revm::state::{AccountInfo, EvmState};
 
 pub use self::call::{Call, CallGas, CallKind};
@@ -31,6 +33,7 @@ use self::handler::TxHandler;
 pub use self::inspect::{Inspected, inspect};
 pub use self::mutant_opcode::{MUTANT_OPCODE, MutantOpcode};
 pub use self::observer::{CodeRead, JournalView, Observer, ObserverState};
+use self::precompiles::MovablePrecompiles;
 pub use self::rollup::{
     BASE_FEE_VAULT, Charges, L1_FEE_VAULT, Message, OPERATOR_FEE_VAULT, Rollup,
 };
@@ -58,11 +61,23 @@ pub struct Run {
 /// What an inspector sees of a run.
 pub type Ctx<'a> =
     Context<&'a BlockEnv, &'a TxEnv, &'a CfgEnv, Db<'a>, Journal<Db<'a>>, ObserverState<'a>>;
-type Evm<'a, I = ()> = MainnetEvm<Ctx<'a>, I>;
+type Evm<'a, I = ()> = revm::context::Evm<
+    Ctx<'a>,
+    I,
+    EthInstructions<EthInterpreter, Ctx<'a>>,
+    MovablePrecompiles<'a>,
+    EthFrame,
+>;
 
 /// Runs `tx` on `state`, which it leaves as it is.
 pub fn execute(state: &dyn State, env: &EvmEnv, tx: &Message) -> Result<Run> {
     run(state, env, tx, None, Payment::Real)
+}
+
+/// Calls a system contract with no input, as a block does after its transactions.
+pub fn system_call(state: &dyn State, env: &EvmEnv, contract: Address) -> Result<Run> {
+    let tx = TxEnv::new_system_tx(contract, Bytes::new()).into();
+    run(state, env, &tx, None, Payment::Free(SYSTEM_ADDRESS))
 }
 
 /// How a run is paid for.
@@ -125,7 +140,7 @@ pub fn run<'a>(
         frames: evm.frame_stack,
         journal,
         local: evm.ctx.local,
-        precompiles: evm.precompiles,
+        precompiles: evm.precompiles.usual,
     }));
     match (native, tx.minted(), run) {
         (Some(precompile), ..) => Err(Error::Native(precompile)),
@@ -174,7 +189,8 @@ impl Buffers {
             local,
             error: Ok(()),
         };
-        let precompiles = EthPrecompiles { spec, ..precompiles };
+        let usual = EthPrecompiles { spec, ..precompiles };
+        let precompiles = MovablePrecompiles { usual, moved: &env.moved_precompiles };
         Evm { ctx, inspector, instruction: instructions, precompiles, frame_stack: frames }
     }
 }

@@ -146,7 +146,7 @@ pub(super) fn enter<I>(evm: &mut Evm<'_, I>, frame: &mut FrameInput) {
                 from: call.caller,
                 to,
                 runs_as: call.target_address,
-                code: (!evm.precompiles.contains(&to)).then(|| delegation.unwrap_or(to)),
+                code: (!evm.precompiles.usual.contains(&to)).then(|| delegation.unwrap_or(to)),
                 value: call.call_value(),
                 input: call.input.bytes_local(&ctx.local),
                 gas: call.gas_limit,

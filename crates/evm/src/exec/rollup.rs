@@ -78,6 +78,11 @@ impl Message {
         if let Some(Rollup::Charged(charges)) = self.rollup { Some(charges) } else { None }
     }
 
+    /// Whether there is a precompile at `address` under these rules, unless it has been moved.
+    pub fn has_precompile(&self, env: &EvmEnv, address: Address) -> bool {
+        self.precompiles(env).contains(&address)
+    }
+
     /// Base had the P-256 precompile before Ethereum did, at half the price.
     pub(super) fn precompiles(&self, env: &EvmEnv) -> EthPrecompiles {
         static WITH_P256: LazyLock<[Precompiles; 2]> = LazyLock::new(|| {

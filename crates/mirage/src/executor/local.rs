@@ -9,6 +9,7 @@ use shadowtest_evm::{Error, EvmEnv, Read, Result, State};
 use shadowtest_recording::Transaction;
 
 use super::BlockExecutor;
+use crate::acting::is_impersonated;
 use crate::action::{Action, Actions};
 use crate::settings::Mode;
 
@@ -61,6 +62,9 @@ impl BlockExecutor<'_> {
 
         self.followed.read_as_empty += self.settings.allow(&run.unknown)?;
         self.dirty.apply(&included.outcome, &self.upstream)?;
+        if is_impersonated(local) {
+            self.dirty.set_impersonated(local.sender, |spent| spent + 1);
+        }
         let demoted =
             self.watch.learn(&included, &reads.into_iter().collect(), self.settings.watch_policy());
         self.followed.demoted.extend(demoted);
@@ -72,6 +76,7 @@ impl BlockExecutor<'_> {
         let (tx, state) = (local.message(), self.state());
         let (run, reads) = run_unrewarded(&state, env, &tx);
         let mut run = run?;
+        self.show(local.hash, env, &tx)?;
         // Without traces, a local coinbase would miss the fees of all that is not run.
         for fee in fees(&env.block_env, &tx, run.outcome.gas_used) {
             if self.settings.mode != Mode::Watched

@@ -2,10 +2,12 @@
 //! differences need keeping.
 
 mod local;
+mod system;
 mod traced;
 mod watched;
 
-use shadowtest_evm::exec::Run;
+use alloy_primitives::{Address, B256, U256};
+use shadowtest_evm::exec::{Message, Run};
 use shadowtest_evm::{Error, EvmEnv, Field, MidBlockState, Outcome, Result, State};
 
 use crate::audit::Audited;
@@ -15,6 +17,9 @@ use crate::followed::{Fate, Followed};
 use crate::router::{Route, WatchList};
 use crate::settings::{Mode, Settings};
 
+/// Is shown a transaction's hash, with all that it needs to run that transaction again.
+pub type Tracer<'a> = &'a dyn Fn(B256, &dyn State, &EvmEnv, &Message) -> Result<()>;
+
 /// Executes one block on the fork, and holds both the fork's and upstream's mid-block state.
 pub(crate) struct BlockExecutor<'a> {
     pub(super) dirty: DirtyStore,
@@ -23,6 +28,7 @@ pub(crate) struct BlockExecutor<'a> {
     pub(super) followed: Followed,
     pub(super) settings: &'a Settings,
     pub(super) env: &'a EvmEnv,
+    pub(super) tracer: Option<Tracer<'a>>,
 }
 
 impl<'a> BlockExecutor<'a> {
@@ -35,12 +41,48 @@ impl<'a> BlockExecutor<'a> {
     pub(super) fn real(&mut self, transactions: &mut [Audited]) -> Result<Vec<(Fate, Route)>> {
         let block: Vec<_> = transactions.iter().map(|audited| &audited.real).collect();
         let mut routes = self.settings.router.route(&block, &self.watch, &self.dirty);
+        let spent = self.give_back_nonces()?;
         let fates = match self.settings.mode {
             Mode::Exact | Mode::None => self.exact(transactions),
             Mode::All => self.all(transactions),
             Mode::Watched => self.watched(transactions, &mut routes),
-        };
-        Ok(fates?.into_iter().zip(routes).collect())
+        }?;
+        self.take_back_nonces(spent)?;
+        Ok(fates.into_iter().zip(routes).collect())
+    }
+
+    /// Undoes what impersonation did to nonces, so that an owner's real transactions still run.
+    /// Returns the nonces that the accounts had.
+    fn give_back_nonces(&mut self) -> Result<Vec<(Address, u64)>> {
+        let (opening, mut nonces) = (self.dirty.clone(), Vec::new());
+        for (address, spent) in opening.impersonated() {
+            let Some(account) = opening.account(address) else { continue };
+            self.set_nonce(address, account.nonce.saturating_sub(spent))?;
+            nonces.push((address, account.nonce));
+        }
+        Ok(nonces)
+    }
+
+    /// Clients must never see a nonce go down, so it stays ahead until the owner has caught up.
+    fn take_back_nonces(&mut self, nonces: Vec<(Address, u64)>) -> Result<()> {
+        for (address, shown) in nonces {
+            let real = self.state().value((address, Field::Nonce))?.unwrap_or_default();
+            let ahead = shown.saturating_sub(real.saturating_to());
+            self.dirty.set_impersonated(address, |_| ahead);
+            if ahead > 0 {
+                self.set_nonce(address, shown)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn set_nonce(&mut self, address: Address, nonce: u64) -> Result<()> {
+        self.dirty.set((address, Field::Nonce), U256::from(nonce), &[], &self.upstream)
+    }
+
+    /// Shows the tracer a transaction that is about to take effect.
+    fn show(&self, hash: B256, env: &EvmEnv, tx: &Message) -> Result<()> {
+        self.tracer.map_or(Ok(()), |tracer| tracer(hash, &self.state(), env, tx))
     }
 
     /// Applies a real transaction, given its outcome upstream (`real`) and its run here (`local`).

@@ -13,6 +13,7 @@ impl BlockExecutor<'_> {
     pub(super) fn exact(&mut self, transactions: &[Audited]) -> Result<Vec<Fate>> {
         let follow = |audited @ Audited { real, tx, .. }: &Audited| {
             self.upstream.learn(&real.pre);
+            self.show(real.hash, self.env, tx)?;
             match self.meets_difference(audited) {
                 true => self.settle(&real.outcome, execute(&self.state(), self.env, tx)),
                 false => Ok(self.keep(audited)),

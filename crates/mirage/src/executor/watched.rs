@@ -31,6 +31,10 @@ impl BlockExecutor<'_> {
             if stopped {
                 route.drop_for(Dropped::AfterFailure);
             }
+            if self.tracer.is_some() {
+                self.assume_included(tx)?;
+                self.show(real.hash, self.env, tx)?;
+            }
             let fate = match route.strategy {
                 Strategy::Replay => self.replay(real, tx, &mut holdings)?,
                 Strategy::Inject => self.inject(real, tx)?,
@@ -98,14 +102,19 @@ impl BlockExecutor<'_> {
         Ok(Fate::Kept)
     }
 
-    /// Runs `real` on upstream's state, and stores that run as its trace. Returns whether the run
-    /// ended as the receipt says, and whether it read a local difference.
-    fn estimate(&mut self, real: &mut Transaction, tx: &Message) -> Result<(bool, bool)> {
-        // Upstream included the transaction, so its sender had the nonce and the funds.
+    /// Upstream included the transaction, so its sender had the nonce and the funds there.
+    fn assume_included(&mut self, tx: &Message) -> Result<()> {
         let sender = self.upstream.account(tx.caller)?.unwrap_or(Account::EMPTY);
         let sender =
             Account { balance: sender.balance.max(tx.most_spent()), nonce: tx.nonce, ..sender };
         self.upstream.seen.accounts.insert(tx.caller, sender);
+        Ok(())
+    }
+
+    /// Runs `real` on upstream's state, and stores that run as its trace. Returns whether the run
+    /// ended as the receipt says, and whether it read a local difference.
+    fn estimate(&mut self, real: &mut Transaction, tx: &Message) -> Result<(bool, bool)> {
+        self.assume_included(tx)?;
         let (estimate, reads) = match run_unrewarded(&self.upstream, self.env, tx) {
             (Ok(run), reads) => (run.outcome, reads),
             (Err(Error::Rejected(_) | Error::Native(_)), reads) => (Outcome::default(), reads),

@@ -102,14 +102,6 @@ impl Network {
             Self::Base => ChainSpec::BASE,
         }
     }
-
-    /// The default chain id of a local fork. It differs from anvil's too, as anvil can be upstream.
-    pub fn local_chain_id(self) -> u64 {
-        match self {
-            Self::Ethereum => 7_357_001,
-            Self::Base => 7_358_453,
-        }
-    }
 }
 
 impl FromStr for Network {

@@ -4,15 +4,16 @@ use alloy_consensus::proofs::{
     calculate_transaction_root, calculate_withdrawals_root, ordered_trie_root_with_encoder,
 };
 use alloy_consensus::{
-    EMPTY_OMMER_ROOT_HASH, EMPTY_ROOT_HASH, Eip658Value, Receipt, Transaction as _,
+    BlockBody, EMPTY_OMMER_ROOT_HASH, EMPTY_ROOT_HASH, Eip658Value, Header, Receipt,
+    Transaction as _,
 };
 use alloy_eips::Typed2718;
-use alloy_primitives::{B256, Bloom};
+use alloy_primitives::{B256, Bloom, Bytes};
 use alloy_rlp::Encodable;
-use op_alloy_consensus::OpDepositReceipt;
+use op_alloy_consensus::{OpDepositReceipt, OpDepositReceiptWithBloom};
 use shadowtest_evm::{Outcome, ensure};
 
-use super::{Block, Envelope, Transaction};
+use super::{Block, Envelope, Recording, Transaction};
 
 /// What a header says of its block's receipts.
 pub(crate) struct Receipts {
@@ -30,25 +31,58 @@ impl Receipts {
         for (tx, outcome) in outcomes {
             gas = gas.saturating_add(outcome.gas_used);
             rootless |= tx.post_state.is_none();
-            let status = Eip658Value::Eip658(outcome.success == Some(true));
-            let status = tx.post_state.map_or(status, Eip658Value::PostState);
-            let receipt = Receipt { status, cumulative_gas_used: gas, logs: outcome.logs.clone() };
-            let deposit = tx.rollup.filter(|it| tx.is_deposit() && it.deposit_receipt_version > 0);
-            let receipt = OpDepositReceipt {
-                inner: receipt,
-                deposit_nonce: deposit.map(|it| it.deposit_nonce),
-                deposit_receipt_version: deposit.map(|it| it.deposit_receipt_version),
-            };
-            let receipt = receipt.with_bloom();
+            let receipt = tx.receipt(outcome, gas);
             bloom |= receipt.logs_bloom;
             receipts.push((tx.envelope.ty(), receipt));
         }
-        // Without a deposit's two fields, `OpDepositReceipt` is encoded as an Ethereum receipt.
-        let root = ordered_trie_root_with_encoder(&receipts, |(kind, receipt), out| {
-            out.extend((*kind > 0).then_some(kind));
-            receipt.encode(out);
+        let root = ordered_trie_root_with_encoder(&receipts, |(kind, it), out| {
+            encode_typed(*kind, it, out)
         });
         Self { gas, bloom, root, rootless }
+    }
+}
+
+impl Transaction {
+    /// Its receipt, as the receipts root covers it.
+    pub fn encoded_receipt(&self) -> Bytes {
+        let mut out = Vec::new();
+        encode_typed(
+            self.envelope.ty(),
+            &self.receipt(&self.outcome, self.cumulative_gas),
+            &mut out,
+        );
+        out.into()
+    }
+
+    /// Without a deposit's two fields, `OpDepositReceipt` is encoded as an Ethereum receipt.
+    fn receipt(&self, outcome: &Outcome, cumulative_gas_used: u64) -> OpDepositReceiptWithBloom {
+        let status = Eip658Value::Eip658(outcome.success == Some(true));
+        let status = self.post_state.map_or(status, Eip658Value::PostState);
+        let deposit = self.rollup.filter(|it| self.is_deposit() && it.deposit_receipt_version > 0);
+        let receipt = OpDepositReceipt {
+            inner: Receipt { status, cumulative_gas_used, logs: outcome.logs.clone() },
+            deposit_nonce: deposit.map(|it| it.deposit_nonce),
+            deposit_receipt_version: deposit.map(|it| it.deposit_receipt_version),
+        };
+        receipt.with_bloom()
+    }
+}
+
+fn encode_typed(kind: u8, receipt: &OpDepositReceiptWithBloom, out: &mut Vec<u8>) {
+    out.extend((kind > 0).then_some(kind));
+    receipt.encode(out);
+}
+
+impl Recording {
+    /// The block as consensus encodes it, given the headers of its uncles.
+    pub fn consensus(&self, ommers: Vec<Header>) -> alloy_consensus::Block<&Envelope> {
+        let Block { header, withdrawals, .. } = &self.block;
+        let body = BlockBody {
+            transactions: self.transactions.iter().map(|tx| &tx.envelope).collect(),
+            ommers,
+            withdrawals: header.withdrawals_root.map(|_| withdrawals.clone().into()),
+        };
+        body.into_block(header.clone())
     }
 }
 

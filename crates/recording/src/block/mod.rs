@@ -2,6 +2,7 @@
 
 mod header;
 mod rollup;
+mod system;
 
 use std::collections::BTreeMap;
 

@@ -1,18 +1,18 @@
 //! Blocks, transactions, receipts and logs.
 
-use alloy_eips::Encodable2718;
-use alloy_primitives::{B256, Bytes, U64, U128};
+use alloy_primitives::{B256, U64, U128};
 use alloy_rpc_types_eth::{BlockId, Filter, FilterBlockOption};
 use serde_json::{Value, json};
+use shadowtest_recording::Block;
 use shadowtest_rpc::answers;
 
 use super::{Backend, Table};
 use crate::args::Args;
-use crate::errors::{Answer, failure};
+use crate::errors::{Answer, failure, invalid};
 
 const MAX_LOGS: usize = 100_000;
 
-pub(crate) const BLOCKS: Table = &[
+pub(super) const METHODS: Table = &[
     ("eth_getBlockByNumber", block),
     ("eth_getBlockByHash", block),
     ("eth_getBlockReceipts", receipts),
@@ -20,20 +20,17 @@ pub(crate) const BLOCKS: Table = &[
     ("eth_getBlockTransactionCountByHash", transaction_count),
     ("eth_getUncleCountByBlockNumber", uncle_count),
     ("eth_getUncleCountByBlockHash", uncle_count),
+    ("eth_getUncleByBlockNumberAndIndex", uncle),
+    ("eth_getUncleByBlockHashAndIndex", uncle),
     ("eth_getTransactionByBlockNumberAndIndex", transaction_at),
     ("eth_getTransactionByBlockHashAndIndex", transaction_at),
     ("eth_getTransactionByHash", transaction),
-    ("eth_getRawTransactionByHash", raw_transaction),
     ("eth_getTransactionReceipt", |chain, args| Ok(receipt(chain, args.get(0)?)?.into())),
-    ("eth_getLogs", |chain, args| Ok(logs(chain, &args.get(0)?)?.into())),
+    ("eth_getLogs", past_logs),
     ("eth_gasPrice", |chain, _| Ok(json!(U128::from(chain.gas_price()?)))),
     ("eth_coinbase", |chain, _| {
         Ok(brief_or_whole(chain, BlockId::latest(), false)?["miner"].take())
     }),
-    ("txpool_status", |chain, _| {
-        Ok(json!({ "pending": U64::from(chain.pending().len()), "queued": U64::ZERO }))
-    }),
-    ("txpool_content", pool),
 ];
 
 pub(crate) fn receipt(chain: &dyn Backend, hash: B256) -> Answer<Option<Value>> {
@@ -53,9 +50,18 @@ pub(crate) fn logs(chain: &dyn Backend, filter: &Filter) -> Answer<Vec<Value>> {
         return Err(failure("unknown block"));
     };
     if first > last && filter.get_to_block().is_some() {
-        return Err(failure("invalid block range params"));
+        return Err(invalid("invalid block range params".into()));
     }
     chain.logs(filter, first..=last.min(chain.head()))
+}
+
+/// Unlike a filter, a query may not wait for blocks that are still to come.
+fn past_logs(chain: &dyn Backend, args: &Args<'_>) -> Answer {
+    let filter: Filter = args.get(0)?;
+    if filter.get_to_block().is_some_and(|last| last > chain.head()) {
+        return Err(invalid("block range extends beyond current head block".into()));
+    }
+    Ok(logs(chain, &filter)?.into())
 }
 
 /// Fails once an answer has grown too long.
@@ -89,6 +95,15 @@ fn uncle_count(chain: &dyn Backend, args: &Args<'_>) -> Answer {
     Ok(json!(chain.block(args.get(0)?)?.map(|view| U64::from(view.real.ommers.len()))))
 }
 
+fn uncle(chain: &dyn Backend, args: &Args<'_>) -> Answer {
+    let (index, view) = (args.number(1)? as usize, chain.block(args.get(0)?)?);
+    let Some(view) = view.filter(|view| index < view.real.ommers.len()) else {
+        return Ok(Value::Null);
+    };
+    let (hash, header) = (view.real.ommers[index], chain.uncle(&view.real, index)?);
+    Ok(answers::header(&Block { hash, header, ..Block::default() }))
+}
+
 fn transaction_at(chain: &dyn Backend, args: &Args<'_>) -> Answer {
     let (index, view) = (args.number(1)? as usize, chain.block(args.get(0)?)?);
     Ok(view.and_then(|view| Some(view.tx_json(view.transactions().get(index)?))).into())
@@ -101,20 +116,4 @@ fn transaction(chain: &dyn Backend, args: &Args<'_>) -> Answer {
     let pending = || chain.pending().into_iter().find(|tx| tx.hash == hash);
     let pending = || pending().map(|tx| answers::transaction(tx, None));
     Ok(mined.or_else(pending).or_else(|| chain.relayed(hash)).into())
-}
-
-fn raw_transaction(chain: &dyn Backend, args: &Args<'_>) -> Answer {
-    let hash = args.get(0)?;
-    let view = chain.block_of_transaction(hash)?;
-    let mut known = view.iter().flat_map(|view| view.transactions()).chain(chain.pending());
-    Ok(json!(known.find(|tx| tx.hash == hash).map(|tx| Bytes::from(tx.envelope.encoded_2718()))))
-}
-
-fn pool(chain: &dyn Backend, _: &Args<'_>) -> Answer {
-    let mut pending = json!({});
-    for tx in chain.pending() {
-        pending[format!("{:#x}", tx.sender)][tx.nonce().to_string()] =
-            answers::transaction(tx, None);
-    }
-    Ok(json!({ "pending": pending, "queued": {} }))
 }

@@ -1,24 +1,28 @@
 //! Simulating a transaction, for `eth_call`, gas estimates and access lists.
 
+use std::cell::Cell;
+
 use alloy_primitives::{Address, TxKind, U64, U256};
-use alloy_rpc_types_eth::state::{AccountOverride, StateOverride};
+use alloy_rpc_types_eth::state::StateOverride;
 use alloy_rpc_types_eth::{AccessListResult, BlockId, BlockOverrides, TransactionRequest};
+use revm::context::TxEnv;
 use revm::context::result::InvalidTransaction as Invalid;
-use revm::context::{BlockEnv, TxEnv};
 use revm::precompile::Precompiles;
 use revm_inspectors::access_list::AccessListInspector;
 use serde_json::json;
 use shadowtest_evm::exec::{self, Message, Payment, Run};
-use shadowtest_evm::{Error, EvmEnv, Field, MidBlockState, State, Unknown, bytecode};
+use shadowtest_evm::{Error, EvmEnv, Field, MidBlockState, State, Unknown};
 
+use super::overrides::{Overridden, override_block, override_state};
 use super::{Backend, StateAt, Table};
 use crate::args::Args;
 use crate::errors::{Answer, failure, invalid, succeeded};
+use crate::trace::Traced;
 
 /// The most gas that a simulation gets, as on geth.
-const MOST_GAS: u64 = 50_000_000;
+pub(super) const MOST_GAS: u64 = 50_000_000;
 
-pub(crate) const CALLS: Table = &[
+pub(super) const METHODS: Table = &[
     ("eth_call", |chain, args| {
         Ok(json!(succeeded(Simulation::of(chain, args, BlockId::latest())?.run()??)?.output))
     }),
@@ -30,14 +34,11 @@ pub(crate) const CALLS: Table = &[
     }),
 ];
 
-/// A state with a request's overrides.
-type Overridden<'a> = MidBlockState<Box<dyn State + 'a>>;
-
 /// A call, ready to run.
 pub(crate) struct Simulation<'a> {
-    pub(crate) state: Overridden<'a>,
-    pub(crate) env: EvmEnv,
-    pub(crate) tx: Message,
+    state: Overridden<'a>,
+    env: EvmEnv,
+    tx: Message,
     chain: &'a dyn Backend,
     /// The most gas that a real transaction can have.
     cap: u64,
@@ -56,17 +57,15 @@ impl<'a> Simulation<'a> {
         accounts: Option<StateOverride>,
         block: Option<BlockOverrides>,
     ) -> Answer<Self> {
-        let StateAt { state, env } = chain.state(at, call.from.zip(call.nonce))?;
-        let mut env = EvmEnv::clone(&*env.ok_or_else(|| failure("that block was not recorded"))?);
+        check_prices(&call)?;
+        let StateAt { state, block: base } = chain.state(at, call.from.zip(call.nonce))?;
+        let (base, env) = base.ok_or_else(|| failure("that block was not recorded"))?;
         let mut state = MidBlockState::new(state);
-        if call.gas_price.is_some() && call.has_eip1559_fields() {
-            return Err(failure(
-                "both gasPrice and (maxFeePerGas or maxPriorityFeePerGas) specified",
-            ));
-        }
-        for (address, account) in accounts.into_iter().flatten() {
-            override_account(&mut state, address, account)?;
-        }
+        let mut env = match &block {
+            Some(overrides) => override_block(chain, &mut state, &base, overrides)?,
+            None => EvmEnv::clone(&env),
+        };
+        override_state(chain, &mut state, &mut env, &accounts.unwrap_or_default())?;
         let price = call.fee_cap().or(call
             .max_priority_fee_per_gas
             .map(|tip| tip.saturating_add(env.block_env.basefee.into())));
@@ -74,13 +73,15 @@ impl<'a> Simulation<'a> {
         let is_known = price.is_some() && state.account(call.from.unwrap_or_default())?.is_some();
         let price = price.filter(|_| is_known);
         if price.unwrap_or(0) == 0 {
-            env.block_env.basefee = 0;
+            // As on geth, such a call sees no base fee. It does see one that it has asked for.
+            env.cfg_env.disable_base_fee = true;
+            if block.is_none_or(|block| block.base_fee.is_none()) {
+                env.block_env.basefee = 0;
+            }
         }
-        block.into_iter().for_each(|block| override_block(&mut state, &mut env.block_env, block));
 
         let cap = revm::context::Cfg::tx_gas_limit_cap(&env.cfg_env);
-        (env.cfg_env.disable_nonce_check, env.cfg_env.tx_gas_limit_cap) = (true, Some(u64::MAX));
-        (env.cfg_env.tx_chain_id_check, env.cfg_env.disable_eip3607) = (false, true);
+        relax(&mut env);
         let blob_price =
             env.block_env.blob_excess_gas_and_price.map_or(0, |blobs| blobs.blob_gasprice);
         let mut tx = TxEnv {
@@ -139,20 +140,21 @@ impl<'a> Simulation<'a> {
         Ok(enough)
     }
 
-    /// Fails unless the `unknown` state may be read as empty. The accounts of the sender, the
-    /// coinbase and precompiles are exempt, since nearly every call loads them.
-    pub(crate) fn allow(&self, mut unknown: Vec<Unknown>) -> Answer<()> {
-        let unpaid = [self.tx.caller, self.env.block_env.beneficiary];
-        let is_idle = |at: &Address| unpaid.contains(at) || Precompiles::latest().contains(at);
-        unknown.retain(|unknown| !matches!(unknown, Unknown::Account(at) if is_idle(at)));
-        self.chain.allow(&unknown)
+    /// What `trace` makes of the call, unless that read state which may not be taken as empty.
+    pub(crate) fn trace<T>(
+        &self,
+        trace: impl FnOnce(Traced<'_>) -> Result<(T, Vec<Unknown>), Error>,
+    ) -> Answer<T> {
+        let Self { state, env, tx, chain, .. } = self;
+        let (trace, unknown) = trace(Traced { state, env, tx, steps: &Cell::new(0) })?;
+        allow(*chain, env, tx, unknown).map(|()| trace)
     }
 
     /// The inner error is the executor's, and the outer one is for state that is missing.
     fn run(&self) -> Answer<Result<Run, Error>> {
         let mut run = exec::run(&self.state, &self.env, &self.tx, None, Payment::Unrewarded);
-        self.allow(run.as_mut().map(|run| std::mem::take(&mut run.unknown)).unwrap_or_default())?;
-        Ok(run)
+        let unknown = run.as_mut().map(|run| std::mem::take(&mut run.unknown));
+        allow(self.chain, &self.env, &self.tx, unknown.unwrap_or_default()).map(|()| run)
     }
 
     fn access_list(mut self) -> Answer<AccessListResult> {
@@ -168,41 +170,30 @@ impl<'a> Simulation<'a> {
     }
 }
 
-fn override_account(
-    over: &mut Overridden<'_>,
-    address: Address,
-    account: AccountOverride,
-) -> Answer<()> {
-    let AccountOverride { balance, nonce, code, state, state_diff, move_precompile_to } = account;
-    if move_precompile_to.is_some() {
-        return Err(failure("precompiles cannot be moved"));
-    }
-    if state.is_some() && state_diff.is_some() {
-        return Err(failure(format!("account {address} has both 'state' and 'stateDiff'")));
-    }
-    over.destroyed.extend(state.is_some().then_some(address));
-    for (slot, word) in state.or(state_diff).into_iter().flatten() {
-        over.set((address, Field::Slot(slot.into())), word.into());
-    }
-    let code = code.map(|code| over.seen.add_code(bytecode(code)).into());
-    for (field, word) in
-        [(Field::Balance, balance), (Field::Nonce, nonce.map(U256::from)), (Field::Code, code)]
-    {
-        word.into_iter().for_each(|word| over.set((address, field), word));
-    }
-    Ok(())
+/// Lifts the checks that only a signed transaction has to pass.
+pub(super) fn relax(env: &mut EvmEnv) {
+    let rules = &mut env.cfg_env;
+    (rules.disable_nonce_check, rules.tx_gas_limit_cap) = (true, Some(u64::MAX));
+    (rules.tx_chain_id_check, rules.disable_eip3607) = (false, true);
 }
 
-fn override_block(over: &mut Overridden<'_>, env: &mut BlockEnv, block: BlockOverrides) {
-    over.seen.block_hashes.extend(block.block_hash.into_iter().flatten());
-    env.number = block.number.unwrap_or(env.number);
-    env.timestamp = block.time.map_or(env.timestamp, U256::from);
-    env.beneficiary = block.coinbase.unwrap_or(env.beneficiary);
-    env.gas_limit = block.gas_limit.unwrap_or(env.gas_limit);
-    env.basefee = block.base_fee.map_or(env.basefee, |fee| fee.saturating_to());
-    env.difficulty = block.difficulty.unwrap_or(env.difficulty);
-    env.prevrandao = block.random.or(env.prevrandao);
-    if let Some((blobs, fee)) = env.blob_excess_gas_and_price.as_mut().zip(block.blob_base_fee) {
-        blobs.blob_gasprice = fee.saturating_to();
+pub(super) fn check_prices(call: &TransactionRequest) -> Answer<()> {
+    match call.gas_price.is_some() && call.has_eip1559_fields() {
+        true => Err(failure("both gasPrice and (maxFeePerGas or maxPriorityFeePerGas) specified")),
+        false => Ok(()),
     }
+}
+
+/// Fails unless the `unknown` state may be read as empty. The accounts of the sender, the coinbase
+/// and precompiles are exempt, since nearly every call loads them.
+pub(super) fn allow(
+    chain: &dyn Backend,
+    env: &EvmEnv,
+    tx: &Message,
+    mut unknown: Vec<Unknown>,
+) -> Answer<()> {
+    let unpaid = [tx.caller, env.block_env.beneficiary];
+    let is_idle = |at: &Address| unpaid.contains(at) || Precompiles::latest().contains(at);
+    unknown.retain(|unknown| !matches!(unknown, Unknown::Account(at) if is_idle(at)));
+    chain.allow(&unknown)
 }

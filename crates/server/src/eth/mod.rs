@@ -2,29 +2,40 @@
 
 mod blocks;
 mod calls;
+mod overrides;
+mod pool;
+mod raw;
+mod simulate;
 mod state;
 mod view;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use alloy_consensus::Header;
 use alloy_primitives::{Address, B256};
 use alloy_rpc_types_eth::{BlockId, Filter};
 use revm::context::TxEnv;
 use serde_json::Value;
 use shadowtest_evm::exec::Message;
-use shadowtest_evm::{EvmEnv, State, Unknown};
-use shadowtest_recording::Transaction;
+use shadowtest_evm::{EvmEnv, Rules, State, Unknown};
+use shadowtest_recording::{Block, Transaction};
 
-pub(crate) use self::blocks::{BLOCKS, check_log_count, logs, receipt};
-pub(crate) use self::calls::{CALLS, Simulation};
-pub(crate) use self::state::STATE;
+pub(crate) use self::blocks::{check_log_count, logs, receipt};
+pub(crate) use self::calls::Simulation;
+pub(crate) use self::state::storage_key;
 pub(crate) use self::view::BlockView;
 use crate::args::Args;
-use crate::errors::Answer;
+use crate::errors::{Answer, failure};
 
 pub(crate) type Method = fn(&dyn Backend, &Args<'_>) -> Answer;
 pub(crate) type Table = &'static [(&'static str, Method)];
+
+/// The methods that a cache usually answers in microseconds.
+pub(crate) const QUICK: &[Table] = &[state::METHODS, calls::METHODS];
+/// All the other methods.
+pub(crate) const SLOW: &[Table] =
+    &[blocks::METHODS, pool::METHODS, raw::METHODS, simulate::METHODS];
 
 /// A chain as it is at one moment.
 pub(crate) trait Backend {
@@ -34,6 +45,7 @@ pub(crate) trait Backend {
     /// The number of its newest block.
     fn head(&self) -> u64;
     fn gas_price(&self) -> Answer<u128>;
+    fn rules(&self) -> &Rules;
 
     /// The number of the block `id`, or `None` for an unknown hash. That block need not exist.
     fn resolve(&self, id: BlockId) -> Answer<Option<u64>>;
@@ -51,6 +63,16 @@ pub(crate) trait Backend {
     fn state(&self, id: BlockId, replacing: Option<(Address, u64)>) -> Answer<StateAt<'_>>;
     /// Fails unless the `unknown` state, which the backend lacks, may be read as empty.
     fn allow(&self, unknown: &[Unknown]) -> Answer<()>;
+
+    /// The program's name and version.
+    fn client_version(&self) -> String {
+        format!("{}/{}", self.client(), env!("CARGO_PKG_VERSION"))
+    }
+
+    /// The header of one of a block's uncles.
+    fn uncle(&self, _block: &Block, _index: usize) -> Answer<Header> {
+        Err(failure("the headers of uncles are not recorded"))
+    }
 
     /// The accounts that it has keys for.
     fn accounts(&self) -> &[Address] {
@@ -78,8 +100,8 @@ pub(crate) trait Backend {
     }
 }
 
-/// A state, and the rules of its block if those are known.
+/// A state, with its block and that block's rules if those are known.
 pub(crate) struct StateAt<'a> {
     pub(crate) state: Box<dyn State + 'a>,
-    pub(crate) env: Option<Arc<EvmEnv>>,
+    pub(crate) block: Option<(Arc<Block>, Arc<EvmEnv>)>,
 }

@@ -1,18 +1,23 @@
 //! The node's own facts, and the state after a block.
 
+use std::collections::BTreeMap;
+
+use alloy_primitives::hex::FromHex;
 use alloy_primitives::{Address, B256, Bytes, KECCAK256_EMPTY, U64, U256, keccak256};
-use alloy_rpc_types_eth::BlockId;
+use alloy_rpc_types_eth::{AccountInfo, BlockId};
+use itertools::Itertools;
 use serde_json::json;
-use shadowtest_evm::{Account, Field, Key, State, Unknown};
+use shadowtest_evm::{Field, Key, State, Unknown, word_or_empty};
 
 use super::{Backend, Table};
 use crate::args::Args;
-use crate::errors::Answer;
+use crate::errors::{Answer, invalid};
 
-pub(crate) const STATE: Table = &[
-    ("web3_clientVersion", |chain, _| {
-        Ok(json!(format!("{}/{}", chain.client(), env!("CARGO_PKG_VERSION"))))
-    }),
+/// How many slots one request may read, as on geth.
+const MAX_SLOTS: usize = 1024;
+
+pub(super) const METHODS: Table = &[
+    ("web3_clientVersion", |chain, _| Ok(json!(chain.client_version()))),
     ("web3_sha3", |_, args| Ok(json!(keccak256(args.get::<Bytes>(0)?)))),
     ("net_version", |chain, _| Ok(json!(chain.chain_id().to_string()))),
     ("net_listening", |_, _| Ok(json!(true))),
@@ -26,9 +31,11 @@ pub(crate) const STATE: Table = &[
         Ok(json!(word(chain, &*state(chain, args, 1)?, (args.get(0)?, Field::Balance))?))
     }),
     ("eth_getTransactionCount", nonce),
-    ("eth_getCode", code),
+    ("eth_getCode", |chain, args| Ok(json!(code(chain, &*state(chain, args, 1)?, args.get(0)?)?))),
+    ("eth_getAccountInfo", account_info),
+    ("eth_getStorageValues", storage_values),
     ("eth_getStorageAt", |chain, args| {
-        let key = (args.get(0)?, Field::Slot(args.get(1)?));
+        let key = (args.get(0)?, Field::Slot(storage_key(&args.get::<String>(1)?)?));
         Ok(json!(B256::from(word(chain, &*state(chain, args, 2)?, key)?)))
     }),
 ];
@@ -38,9 +45,43 @@ fn state<'a>(chain: &'a dyn Backend, args: &Args<'_>, at: usize) -> Answer<Box<d
     Ok(chain.state(args.optional(at)?.unwrap_or_default(), None)?.state)
 }
 
+/// A slot's key, which geth reads as hex even without `0x`.
+pub(crate) fn storage_key(text: &str) -> Answer<U256> {
+    let digits = text.strip_prefix("0x").unwrap_or(text);
+    if digits.len() > 64 {
+        return Err(invalid("storage key too long (want at most 32 bytes)".into()));
+    }
+    let key = B256::from_hex(format!("{digits:0>64}"));
+    key.map(Into::into).map_err(|_| invalid(format!("invalid hex in storage key: {text:?}")))
+}
+
 fn word(chain: &dyn Backend, state: &dyn State, key: Key) -> Answer<U256> {
-    let empty = |()| Account::EMPTY.word(key.1).unwrap_or_default();
-    state.value(key)?.map_or_else(|| chain.allow(&[Unknown::of(key)]).map(empty), Ok)
+    word_or_empty(state, key, |unknown| chain.allow(&[unknown]))
+}
+
+fn storage_values(chain: &dyn Backend, args: &Args<'_>) -> Answer {
+    let wanted: BTreeMap<Address, Vec<String>> = args.get(0)?;
+    match wanted.values().map(Vec::len).sum() {
+        0 => return Err(invalid("empty request".into())),
+        1..=MAX_SLOTS => {}
+        _ => return Err(invalid(format!("too many slots: the limit is {MAX_SLOTS}"))),
+    }
+    let (state, mut values) = (state(chain, args, 1)?, json!({}));
+    for (address, keys) in wanted {
+        let read = |key: &String| word(chain, &*state, (address, Field::Slot(storage_key(key)?)));
+        let words: Vec<_> = keys.iter().map(read).map_ok(B256::from).try_collect()?;
+        values[format!("{address:#x}")] = json!(words);
+    }
+    Ok(values)
+}
+
+fn account_info(chain: &dyn Backend, args: &Args<'_>) -> Answer {
+    let (address, state) = (args.get(0)?, state(chain, args, 1)?);
+    Ok(json!(AccountInfo {
+        balance: word(chain, &*state, (address, Field::Balance))?,
+        nonce: word(chain, &*state, (address, Field::Nonce))?.saturating_to(),
+        code: code(chain, &*state, address)?,
+    }))
 }
 
 fn nonce(chain: &dyn Backend, args: &Args<'_>) -> Answer {
@@ -52,12 +93,11 @@ fn nonce(chain: &dyn Backend, args: &Args<'_>) -> Answer {
     }
 }
 
-fn code(chain: &dyn Backend, args: &Args<'_>) -> Answer {
-    let state = state(chain, args, 1)?;
-    let hash = word(chain, &*state, (args.get(0)?, Field::Code))?.into();
+fn code(chain: &dyn Backend, state: &dyn State, address: Address) -> Answer<Bytes> {
+    let hash = word(chain, state, (address, Field::Code))?.into();
     let code = state.code(hash)?;
     if code.is_none() && hash != KECCAK256_EMPTY {
         chain.allow(&[Unknown::Code(hash)])?;
     }
-    Ok(json!(code.map(|code| code.original_bytes()).unwrap_or_default()))
+    Ok(code.map(|code| code.original_bytes()).unwrap_or_default())
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::header::{HOST, ORIGIN};
+use http::header::{HOST, ORIGIN, USER_AGENT};
 use http::{HeaderValue, StatusCode, Uri};
 use jsonrpsee::server::{HttpBody, HttpRequest, HttpResponse};
 use tower_http::validate_request::ValidateRequest;
@@ -15,6 +15,13 @@ pub(super) struct Guard(pub(super) Arc<[String]>);
 /// The path of a request that has one.
 #[derive(Clone, Debug)]
 pub(crate) struct Path(pub(crate) String);
+
+/// A client whose habits call for other answers, as its `User-Agent` names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Client {
+    Foundry,
+    Hardhat,
+}
 
 impl Guard {
     /// Pages served from this machine may connect, and so may wallets, which are extensions.
@@ -56,6 +63,11 @@ impl<B> ValidateRequest<B> for Guard {
             (Some(origin), _) if !self.allows_origin(origin) => "this web origin is not allowed\n",
             (_, Some(host)) if !allows_host(host) => "this host name is not allowed\n",
             _ => {
+                let names = [("foundry/", Client::Foundry), ("Hardhat", Client::Hardhat)];
+                let agent = header(USER_AGENT).unwrap_or_default();
+                if let Some((_, client)) = names.into_iter().find(|it| agent.starts_with(it.0)) {
+                    request.extensions_mut().insert(client);
+                }
                 let path = request.uri().path().trim_matches('/');
                 if !path.is_empty() {
                     let path = Path(path.into());

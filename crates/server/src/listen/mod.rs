@@ -14,7 +14,7 @@ use tower_http::cors::CorsLayer;
 use tower_http::validate_request::ValidateRequestHeaderLayer;
 
 use self::guard::Guard;
-pub(crate) use self::guard::Path;
+pub(crate) use self::guard::{Client, Path};
 
 const MAX_REQUEST_BYTES: u32 = 8 << 20;
 const MAX_BATCH: u32 = 1000;

@@ -2,20 +2,25 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
-use alloy_primitives::{Address, B256};
+use alloy_consensus::Header;
+use alloy_primitives::{Address, B256, U64};
 use alloy_rpc_types_eth::{BlockId, BlockNumberOrTag as Tag, Filter};
 use revm::context::TxEnv;
-use serde_json::Value;
+use serde_json::{Value, json};
 use shadowtest_evm::exec::Message;
-use shadowtest_evm::{EvmEnv, Unknown};
-use shadowtest_mirage::{Follower, HybridDB, RECENT_BLOCKS, Settings, local_env};
-use shadowtest_recording::{Transaction, Upstream};
+use shadowtest_evm::{EvmEnv, Rules, Unknown};
+use shadowtest_mirage::{HybridDB, local_env};
+use shadowtest_recording::{Block, Transaction};
 
 use super::accounts::ACCOUNTS;
 use super::chain::Chain;
 use crate::errors::{Answer, failure};
 use crate::eth::{Backend, BlockView, StateAt};
+
+/// How long an epoch of Ethereum's consensus takes.
+const EPOCH: Duration = Duration::from_secs(32 * 12);
 
 impl Backend for Chain {
     // Hardhat's helpers refuse a node whose name has no prefix that they know, such as `anvil`.
@@ -24,7 +29,7 @@ impl Backend for Chain {
     }
 
     fn chain_id(&self) -> u64 {
-        self.fork.settings.chain_id
+        self.fork.chain_id()
     }
 
     fn head(&self) -> u64 {
@@ -35,15 +40,22 @@ impl Backend for Chain {
         Ok(u128::from(self.next_base_fee().unwrap_or_default()) + self.tip())
     }
 
+    fn rules(&self) -> &Rules {
+        &self.fork.settings.rules
+    }
+
     /// `pending` resolves to the head. Only `block` and `state` build the pending block.
     fn resolve(&self, id: BlockId) -> Answer<Option<u64>> {
-        let back = |blocks| self.number().saturating_sub(blocks).max(self.fork.start);
+        let back = |epochs: u32| {
+            let blocks = self.fork.chain().blocks_in(EPOCH * epochs);
+            self.number().saturating_sub(blocks).max(self.fork.start)
+        };
         Ok(Some(match id {
             BlockId::Hash(hash) => return Ok(self.history().find_block(hash.block_hash)?),
             BlockId::Number(Tag::Number(number)) => number,
             BlockId::Number(Tag::Earliest) => 0,
-            BlockId::Number(Tag::Safe) => back(32),
-            BlockId::Number(Tag::Finalized) => back(64),
+            BlockId::Number(Tag::Safe) => back(1),
+            BlockId::Number(Tag::Finalized) => back(2),
             BlockId::Number(Tag::Latest | Tag::Pending) => self.number(),
         }))
     }
@@ -77,6 +89,14 @@ impl Backend for Chain {
         Ok(self.fork.settings.allow(unknown).map(drop)?)
     }
 
+    fn uncle(&self, block: &Block, index: usize) -> Answer<Header> {
+        let params = json!([block.hash, U64::from(index)]);
+        let uncle = self.shared.source.ask_node("eth_getUncleByBlockHashAndIndex", params)?;
+        let uncle = serde_json::from_value::<Header>(uncle).ok();
+        let uncle = uncle.filter(|uncle| uncle.hash_slow() == block.ommers[index]);
+        uncle.ok_or_else(|| failure("upstream does not give the headers of uncles"))
+    }
+
     fn accounts(&self) -> &[Address] {
         &*ACCOUNTS
     }
@@ -99,40 +119,32 @@ impl Backend for Chain {
 
     fn state(&self, id: BlockId, replacing: Option<(Address, u64)>) -> Answer<StateAt<'_>> {
         let fork = &self.fork;
-        let state_at = |state: HybridDB, env| StateAt { state: Box::new(state), env: Some(env) };
+        let state_at = |state: HybridDB, block, env| StateAt {
+            state: Box::new(state),
+            block: Some((block, env)),
+        };
         if id.is_pending() {
             let (mut next, block) = (fork.clone(), self.next_block());
             let env = local_env(&next.now.forked, &block, &next.settings)?;
             next.cancel(|tx| {
                 replacing.is_some_and(|(from, nonce)| tx.sender == from && tx.nonce() >= nonce)
             });
-            if next.pending().next().is_some() {
-                next.mine(block)?;
-            }
-            return Ok(state_at(next.now.state, env.into()));
+            return Ok(state_at(next.pending_state(&block, &env)?, block.into(), env.into()));
         }
-        let number = self.resolve(id)?.filter(|number| *number <= self.number());
-        let number = number.ok_or_else(|| failure("header not found"))?;
+        let number = self.reached(id)?;
         if number == self.number() {
-            return Ok(state_at(fork.state().clone(), self.env.clone()));
+            return Ok(state_at(fork.state().clone(), fork.now.head.clone(), self.env.clone()));
         }
-        let before_fork = || {
-            let settings = Settings { cache: 1 << 12, ..(*fork.settings).clone() };
-            Follower::new(self.shared.source.clone() as Arc<dyn Upstream>, number, settings)
-        };
-        let position = match fork.position(number) {
-            Some(position) => position.clone(),
-            None if number <= fork.start => {
-                self.shared.old_forks.get_or_insert_with(&number, before_fork)?.now
-            }
-            None => {
-                let kept = format!(
-                    "historical state is not available: the fork keeps {RECENT_BLOCKS} blocks"
-                );
-                return Err(failure(kept));
-            }
-        };
+        let position = self.position(number)?;
         let env = local_env(&position.forked, &position.head, &fork.settings)?;
-        Ok(state_at(position.state, env.into()))
+        Ok(state_at(position.state, position.head, env.into()))
+    }
+}
+
+impl Chain {
+    /// The number of the block `id`, which must exist.
+    pub(super) fn reached(&self, id: BlockId) -> Answer<u64> {
+        let number = self.resolve(id)?.filter(|number| *number <= self.number());
+        number.ok_or_else(|| failure("header not found"))
     }
 }

@@ -7,7 +7,7 @@ use quick_cache::sync::Cache;
 use serde::Serialize;
 use serde_json::Value;
 use shadowtest_evm::{EvmEnv, Key, Result};
-use shadowtest_mirage::{Catalog, FetchedBlock, Followed, Follower, Network};
+use shadowtest_mirage::{Catalog, Checkpoint, FetchedBlock, Followed, Follower, Network};
 use shadowtest_recording::{Block, Recording, Upstream};
 
 use super::controls::Controls;
@@ -16,7 +16,7 @@ use super::events::Events;
 use super::history::History;
 use super::launch::Launch;
 use super::mined::{BlockPatch, Mined};
-use super::open::ForkOrigin;
+use super::origin::ForkOrigin;
 use super::relay::Relay;
 use super::report;
 use super::source::UpstreamSource;
@@ -36,7 +36,9 @@ pub(super) struct Chain {
     pub(super) controls: Controls,
     /// Whether the fork follows past blocks on demand, rather than upstream's head as it grows.
     pub(super) plays_history: bool,
-    pub(super) is_branch: bool,
+    pub(super) branched: Option<BranchPoint>,
+    /// A random number, which changes whenever the state at a block that clients have seen may have.
+    pub(super) revision: u64,
     /// The recent blocks. A branch has no store, so it keeps all of its own.
     pub(super) blocks: OrdMap<u64, Arc<Mined>>,
     /// The block to which each revert and reorganisation went back.
@@ -50,6 +52,14 @@ pub(super) struct Chain {
     pub(super) news: Vec<Arc<Followed>>,
 }
 
+/// Where a branch left the fork, whose store has the history before that.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct BranchPoint {
+    pub(super) number: u64,
+    /// How many rewinds the fork had had.
+    pub(super) rewinds: usize,
+}
+
 /// What the fork and its branches have in common.
 #[derive(Debug)]
 pub(super) struct Shared {
@@ -57,17 +67,18 @@ pub(super) struct Shared {
     pub(super) network: Network,
     pub(super) catalog: Catalog,
     pub(super) source: Arc<UpstreamSource>,
-    pub(super) store: Mutex<Store>,
+    pub(super) store: Arc<Mutex<Store>>,
     pub(super) events: Events,
     pub(super) stats: Mutex<Stats>,
-    pub(super) relay: Relay,
+    pub(super) relay: Arc<Relay>,
     pub(super) driver: Option<Driver>,
     pub(super) url: OnceLock<String>,
     /// Whether the node started during an outage, so its state was not checked against upstream.
     pub(super) is_unchecked: bool,
-    /// Caches of upstream's older blocks, and of forks at blocks up to this fork's start.
+    /// Upstream's older blocks.
     pub(super) old_blocks: Cache<u64, Arc<Recording>>,
-    pub(super) old_forks: Cache<u64, Follower>,
+    /// The states after older blocks, by number and by how many rewinds the fork had had.
+    pub(super) old_states: Cache<(u64, usize), Arc<Checkpoint>>,
 }
 
 /// When a sent transaction is mined.
@@ -85,6 +96,20 @@ pub(super) enum Pace {
 impl Chain {
     pub(super) fn number(&self) -> u64 {
         self.fork.head().header.number
+    }
+
+    pub(super) fn is_branch(&self) -> bool {
+        self.branched.is_some()
+    }
+
+    /// A detached copy that mines at once, and that is never saved.
+    pub(super) fn branch(&self) -> Self {
+        let point = BranchPoint { number: self.number(), rewinds: self.rewinds.len() };
+        let branched = self.branched.or(Some(point));
+        let mut branch = Self { branched, revision: fastrand::u64(..), ..self.clone() };
+        branch.detach();
+        (branch.controls.manual_mining, branch.controls.mining_interval) = (false, None);
+        branch
     }
 
     pub(super) fn history(&self) -> History<'_> {
@@ -144,7 +169,7 @@ impl Chain {
 
     /// The next block if detached, and otherwise a guess at it.
     pub(super) fn next_block(&self) -> Block {
-        let seconds = self.fork.chain().block_time;
+        let seconds = self.fork.chain().block_seconds();
         let mut block = self.fork.next_block(if self.fork.detached { 0 } else { seconds });
         if self.fork.detached {
             self.controls.shape(&mut block);
@@ -190,11 +215,22 @@ impl Chain {
         since.copied().fold(earlier.number(), u64::min)
     }
 
+    /// Makes the fork's position the head, after the fork has gone back further than `blocks` reach.
+    pub(super) fn rewind(&mut self) -> Result<()> {
+        let (number, head) = (self.number(), self.fork.head().clone());
+        let patch = self.history().patch(number)?.unwrap_or_else(|| BlockPatch::none(head));
+        self.blocks = OrdMap::unit(number, Arc::new(Mined { patch, view: OnceLock::new() }));
+        self.head_json = Arc::new(self.history().view(number)?.map(|view| view.json(false)).into());
+        self.env = self.fork.env()?.into();
+        self.rewinds.push_back(number);
+        Ok(())
+    }
+
     /// Drops older blocks from memory, since the store and upstream can give them again.
     pub(super) fn trim(&mut self) {
         let oldest = self.number().saturating_sub(WHOLE_BLOCKS);
         while let Some(number) =
-            self.blocks.get_min().map(|it| it.0).filter(|it| *it < oldest && !self.is_branch)
+            self.blocks.get_min().map(|it| it.0).filter(|it| *it < oldest && !self.is_branch())
         {
             self.blocks.remove(&number);
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use shadowtest_evm::Result;
-use shadowtest_mirage::{Fate, Follower, Real, Strategy};
+use shadowtest_mirage::{Fate, Follower, Real, Settings, Strategy};
 use shadowtest_recording::Upstream;
 
 use super::launch::Launch;
@@ -12,11 +12,14 @@ use super::source::UpstreamSource;
 use super::store::{Cursor, Store};
 use super::{accounts, open};
 
-/// Reports what a fork would execute, for at most `max_gap` blocks, from the saved state or else
+/// How many blocks are shown, unless `max_gap` is set.
+const BLOCKS: u64 = 100;
+
+/// Reports what a fork would execute, for a limited number of blocks, from the saved state or else
 /// from where a fresh fork would start. A live fork with no state shows the last block.
 pub fn dry_run(launch: &Launch, mut say: impl FnMut(String)) -> Result<()> {
     let source = Arc::new(UpstreamSource::open(launch)?);
-    let (head, upstream_id) = (source.head()?, source.chain_id()?);
+    let (head, upstream @ (upstream_id, _)) = (source.head()?, source.identify()?);
     let (catalog, notes) = open::catalog(launch, &source, upstream_id)?;
     notes.into_iter().for_each(&mut say);
     let settings = launch.settings(upstream_id, &catalog)?;
@@ -26,13 +29,15 @@ pub fn dry_run(launch: &Launch, mut say: impl FnMut(String)) -> Result<()> {
         .then(|| Store::read_only(&path))
         .transpose()?;
     let cursor = store.as_ref().map(|store| store.get::<Cursor>("cursor")).transpose()?.flatten();
-    let identity = source.identity()?;
     let is_near = |cursor: &Cursor| {
-        cursor.origin.identity == identity
-            && head.saturating_sub(cursor.head.header.number) <= launch.max_gap()
+        let gap = head.saturating_sub(cursor.head.header.number);
+        cursor.origin.is_of(upstream) && launch.section.max_gap.is_none_or(|most| gap <= most)
     };
     let mut fork = match store.zip(cursor.filter(is_near)) {
-        Some((store, cursor)) => store.load_fork(&cursor, source, settings)?,
+        Some((store, cursor)) => {
+            let settings = Settings { chain_id: Some(cursor.origin.chain_id()), ..settings };
+            store.load_fork(&cursor, source, settings)?
+        }
         None => {
             let start = open::start(launch, &source, None)?.0.min(head.saturating_sub(1));
             let mut fork = Follower::new(source, start, settings)?;
@@ -53,7 +58,7 @@ pub fn dry_run(launch: &Launch, mut say: impl FnMut(String)) -> Result<()> {
     }
 
     let drives = launch.section.anvil_url.is_some();
-    for _ in 0..launch.max_gap() {
+    for _ in 0..launch.section.max_gap.unwrap_or(BLOCKS) {
         let Some(fetched) = fork.fetch(head)? else { break };
         let block = fork.follow(fetched)?;
         let routed = |real: &Real| {

@@ -82,17 +82,7 @@ pub fn reset(launch: &Launch) -> Result<String> {
         })?;
         return node.call("mirage_reset", json!([]));
     };
-    // A killed process leaves its last changes in the log beside the file. A reset is also the cure
-    // for files that are too damaged to be joined, and those are moved as they are.
-    let _ = Store::open(&path).and_then(|store| store.absorb_log());
-    let aside = Store::aside(&path);
-    for suffix in ["-wal", "-shm", ""] {
-        let [from, to] =
-            [&path, &aside].map(|path| PathBuf::from(format!("{}{suffix}", path.display())));
-        if from.exists() {
-            fs::rename(&from, to).io_at(&from)?;
-        }
-    }
+    let aside = Store::move_aside(&path)?;
     Ok(format!("the next start forks afresh; the old state is kept in {}", aside.display()))
 }
 

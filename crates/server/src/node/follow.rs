@@ -1,28 +1,34 @@
 //! The thread that makes blocks come: from upstream if live, and otherwise at a set interval.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use shadowtest_evm::Result;
+use shadowtest_evm::{Error, Result};
 use shadowtest_mirage::{Poller, Progress};
 
 use super::chain::{Chain, Pace};
 use super::hub::Hub;
-use super::open::{fork_afresh, staleness};
-use super::report;
+use super::{relay, report};
 
 /// The longest that the thread sleeps before it checks for a stop or a change of pace.
 const NAP: Duration = Duration::from_millis(20);
 
-pub(super) fn run(hub: &Hub, stopping: &AtomicBool) {
-    let shared = hub.chain().shared.clone();
+pub(super) fn run(hub: &Hub, stopping: &Arc<AtomicBool>) {
+    let mut shared = hub.chain().shared.clone();
     let (mut poller, mut last_mined) = (shared.launch.poller(shared.network), Instant::now());
     let mut is_checked = !shared.is_unchecked;
     while !stopping.load(Ordering::Relaxed) {
-        let (pace, interval) = {
-            let chain = hub.chain();
-            (chain.pace(), chain.controls.mining_interval)
-        };
+        let chain = hub.chain();
+        let (pace, interval) = (chain.pace(), chain.controls.mining_interval);
+        // After a reset, upstream may be another node.
+        if !Arc::ptr_eq(&shared, &chain.shared) {
+            shared = chain.shared.clone();
+            (poller, is_checked) = (shared.launch.poller(shared.network), true);
+            if let Err(error) = relay::start(&shared, stopping) {
+                relay::interrupted(&shared, &error);
+            }
+        }
         let wait = match pace {
             _ if pace == Pace::Live || !is_checked => poller.due_in(),
             _ => interval.map_or(NAP, |interval| interval.saturating_sub(last_mined.elapsed())),
@@ -33,9 +39,11 @@ pub(super) fn run(hub: &Hub, stopping: &AtomicBool) {
         }
         last_mined = Instant::now();
         let done = match pace {
-            _ if !is_checked => check(hub).map(|()| is_checked = true),
+            _ if !is_checked => check(&chain).map(|()| is_checked = true),
             Pace::Live => poll(hub, &mut poller),
-            _ => hub.update(Chain::produce).map(|()| report::answering(&hub.chain())),
+            _ => hub
+                .add_block(Instant::now(), Chain::produce)
+                .map(|()| report::answering(&hub.chain())),
         };
         if let Err(error) = done {
             report::paused(&hub.chain(), &error);
@@ -48,13 +56,21 @@ fn poll(hub: &Hub, poller: &mut Poller) -> Result<()> {
     let (chain, began) = (hub.chain(), Instant::now());
     let progress = poller.next(&chain.fork);
     report::head(&chain, poller.head());
+    // A client may have reverted, reset or detached the fork meanwhile.
+    let is_unmoved = |now: &Chain| {
+        now.pace() == Pace::Live
+            && now.origin == chain.origin
+            && now.fork.head().hash == chain.fork.head().hash
+    };
     match progress {
         Progress::Block(fetched) => {
-            // A client may have reverted or detached the fork meanwhile.
-            let is_next = |now: &Chain| {
-                now.pace() == Pace::Live && now.fork.head().hash == chain.fork.head().hash
-            };
-            hub.update_since(began, |now| if is_next(now) { now.follow(fetched) } else { Ok(()) })?;
+            hub.add_block(began, |now| if is_unmoved(now) { now.follow(fetched) } else { Ok(()) })?;
+        }
+        Progress::Paused(Error::NoCommonBlock) => {
+            let undo = |now: &mut Chain| is_unmoved(now).then(|| now.undo_deeply()).transpose();
+            if let Some(undone) = hub.add_block(began, undo)? {
+                report::reorganised(&chain, chain.number() + 1 - undone, undone);
+            }
         }
         Progress::Idle => {}
         Progress::Lagging(lag) => report::lagging(&chain, lag),
@@ -64,13 +80,12 @@ fn poll(hub: &Hub, poller: &mut Poller) -> Result<()> {
     Ok(())
 }
 
-/// Checks state that was resumed during an outage against upstream. The fork has been taking
-/// transactions since, so `max_gap` does not apply.
-fn check(hub: &Hub) -> Result<()> {
-    let chain = hub.chain();
-    match staleness(&chain, u64::MAX)? {
-        Some(reason) => hub.update(|chain| fork_afresh(chain, &reason, None).map(drop))?,
-        None => report::answering(&chain),
+/// Checks state that was resumed during an outage against upstream.
+fn check(chain: &Chain) -> Result<()> {
+    if !chain.origin.is_of(chain.shared.source.identify()?) {
+        let cure = "start again with the fork's own upstream, or with this one for a fork of it";
+        return Err(Error::Node(format!("upstream is another chain: {cure}")));
     }
+    report::answering(chain);
     Ok(())
 }

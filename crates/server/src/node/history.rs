@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use alloy_primitives::{B256, U64};
 use alloy_rpc_types_eth::Filter;
-use serde_json::Value;
+use serde_json::{Value, json};
 use shadowtest_evm::{Error, Result, lock};
 use shadowtest_recording::{Detail, Recording, Upstream};
 
@@ -38,11 +38,8 @@ impl History<'_> {
         let view = match patch {
             Some(patch) if patch.is_own => patch.view([].iter()),
             _ => {
-                let Some(real) =
-                    self.upstream_block(number, patch.as_ref().map(|it| it.block.hash))?
-                else {
-                    return Ok(None);
-                };
+                let hash = patch.as_ref().map(|it| it.block.hash).or(self.chain.hash_of(number)?);
+                let Some(real) = self.upstream_block(number, hash)? else { return Ok(None) };
                 patch
                     .unwrap_or_else(|| BlockPatch::none(real.block.clone()))
                     .view(real.transactions.iter())
@@ -132,8 +129,7 @@ impl History<'_> {
             _ => source.block(number, Detail::Receipts)?,
         };
         let real = Some(Arc::new(real)).filter(is_right);
-        let real =
-            real.ok_or_else(|| Error::Node(format!("upstream has replaced block {number}")))?;
+        let real = real.ok_or_else(|| replaced(number))?;
         old_blocks.insert(number, real.clone());
         Ok(Some(real))
     }
@@ -161,6 +157,9 @@ impl History<'_> {
                 serde_json::from_value::<U64>(log["blockNumber"].clone()).unwrap_or_default();
             upstream_block.entry(number.to()).or_default().push(log);
         }
+        if let Some(last) = last_asked {
+            self.check_hashes(&upstream_block, last)?;
+        }
         let patches =
             last_asked.map(|last| self.patches(first, last)).transpose()?.unwrap_or_default();
         let patches: BTreeMap<_, _> =
@@ -180,4 +179,23 @@ impl History<'_> {
         }
         Ok(logs)
     }
+
+    /// Fails unless upstream's `logs` are of the fork's blocks. The hash of the `last` block shows
+    /// that no block without logs has been replaced either.
+    fn check_hashes(&self, logs: &BTreeMap<u64, Vec<Value>>, last: u64) -> Result<()> {
+        for (&number, logs) in logs.range(self.chain.fork.start..) {
+            let hash = self.chain.hash_of(number)?;
+            if hash.is_some_and(|hash| logs.iter().any(|log| log["blockHash"] != json!(hash))) {
+                return Err(replaced(number));
+            }
+        }
+        match self.chain.hash_of(last)? {
+            Some(hash) if self.chain.shared.source.hash(last)? != Some(hash) => Err(replaced(last)),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(super) fn replaced(number: u64) -> Error {
+    Error::Node(format!("upstream has replaced block {number}"))
 }

@@ -61,7 +61,7 @@ impl Launch {
             Self { section, adapters: Vec::new(), fixtures: fixtures.into(), rules, manifest }
         };
         let launches = tables.map(launch).collect_vec();
-        let ids = launches.iter().map(|it| it.chain_id(it.section.chain.unwrap_or_default()));
+        let ids = launches.iter().filter_map(|it| it.section.chain_id);
         if !ids.into_iter().all_unique() || !launches.iter().map(Self::folder).all_equal() {
             return Err(Error::Config(
                 "each chain needs its own `chain_id`, and all share one `state`".into(),
@@ -85,10 +85,6 @@ impl Launch {
         self.section.port.unwrap_or_default()
     }
 
-    pub(super) fn max_gap(&self) -> u64 {
-        self.section.max_gap.unwrap_or(100)
-    }
-
     pub(super) fn block_time(&self) -> Result<Option<Duration>> {
         let positive =
             |seconds| Duration::try_from_secs_f64(seconds).ok().filter(|it| !it.is_zero());
@@ -97,8 +93,8 @@ impl Launch {
     }
 
     pub(super) fn poller(&self, network: Network) -> Poller {
-        let usual = (100 * network.spec().block_time).min(1000);
-        let interval = Duration::from_millis(self.section.poll_ms.unwrap_or(usual).max(1));
+        let usual = (network.spec().block_time / 2).min(Duration::from_secs(1));
+        let interval = self.section.poll_ms.map_or(usual, |ms| Duration::from_millis(ms.max(1)));
         Poller::new(interval, self.section.burst.unwrap_or(32))
     }
 
@@ -150,17 +146,18 @@ impl Launch {
     pub(super) fn settings(&self, upstream_id: u64, catalog: &Catalog) -> Result<Settings> {
         let (section, usual, network) =
             (&self.section, Settings::default(), self.network(upstream_id)?);
-        let chain_id = self.chain_id(network);
-        if chain_id == upstream_id || Network::of(chain_id).is_some() {
+        // Only upstream can be asked whether a key holds funds.
+        let is_other_chain = |id: &u64| *id != upstream_id && Network::of(*id).is_some();
+        if let Some(id) = section.chain_id.filter(is_other_chain) {
             return Err(Error::Config(format!(
-                "the local chain id cannot be {chain_id}, or transactions signed for the fork would \
-                 be valid on that chain"
+                "the chain id cannot be {id}, or transactions signed for the fork would be valid on \
+                 that chain"
             )));
         }
         let adapters = [self.adapters.clone(), catalog.adapters()?].concat();
         Ok(Settings {
             mode: section.mode.unwrap_or_default(),
-            chain_id,
+            chain_id: section.chain_id,
             unknown_is_empty: section.unknown_is_empty.unwrap_or_default(),
             cache: section.cache.unwrap_or(usual.cache).min(1 << 26),
             cache_lifetime: section.cache_lifetime.unwrap_or_default(),
@@ -169,9 +166,5 @@ impl Launch {
             router: Router { options: section.router.clone().unwrap_or_default(), adapters },
             rules: self.rules.clone(),
         })
-    }
-
-    fn chain_id(&self, network: Network) -> u64 {
-        self.section.chain_id.unwrap_or(network.local_chain_id())
     }
 }

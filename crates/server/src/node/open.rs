@@ -1,10 +1,9 @@
 //! Resuming from what was saved, or forking afresh.
 
-use std::sync::{Arc, OnceLock};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use alloy_primitives::B256;
 use quick_cache::sync::Cache;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use shadowtest_evm::{Error, Result, lock};
 use shadowtest_mirage::{Catalog, Follower, Level, Mode, Network, Settings, strategy_file};
@@ -16,97 +15,131 @@ use super::drive::Driver;
 use super::events::Events;
 use super::launch::Launch;
 use super::mined::{BlockPatch, Mined};
+use super::origin::ForkOrigin;
 use super::source::UpstreamSource;
-use super::stats::Stats;
-use super::store::{Cursor, Store};
+use super::store::{Cursor, Durability, Store};
 use super::{accounts, report};
-
-/// The upstream and settings that a fork began with. Saved state is resumed only if they match.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct ForkOrigin {
-    pub(super) upstream_id: u64,
-    /// The hash of upstream's first block.
-    pub(super) identity: Option<B256>,
-    asked: Asked,
-    /// A random number that tells each fresh fork from earlier ones.
-    nonce: u64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Asked {
-    chain_id: u64,
-    from_block: Option<u64>,
-    is_static: bool,
-    /// The instance of a driven Anvil.
-    anvil: Option<B256>,
-}
 
 /// Returns the chain to serve, and notes for the user on how it started.
 pub(super) fn open(launch: Launch) -> Result<(Chain, Vec<String>)> {
-    let (source, store) =
-        (Arc::new(UpstreamSource::open(&launch)?), Store::open(&launch.state_file())?);
-    let cursor: Option<Cursor> = store.get("cursor")?;
-    // A gateway may know the chain's id while the node behind it is down.
-    let reached = source.chain_id().and_then(|id| match cursor {
-        Some(_) => source.head().map(|_| id),
-        None => Ok(id),
-    });
-    let upstream_id = reached
-        .clone()
-        .or_else(|error| cursor.as_ref().map(|it| it.origin.upstream_id).ok_or(error))?;
-    let network = launch.network(upstream_id)?;
+    let (source, path) = (Arc::new(UpstreamSource::open(&launch)?), launch.state_file());
+    let saved = path.exists().then(|| Store::open(&path)?.get::<Cursor>("cursor")).transpose()?;
+    let saved = saved.flatten().map(|cursor| cursor.origin);
+    let (reached, driver) = (source.identify(), Driver::open(&launch)?);
+    let upstream = reached.clone().or_else(|error| {
+        saved.as_ref().map(|saved| (saved.upstream_id, saved.identity)).ok_or(error)
+    })?;
+    let origin = ForkOrigin::new(&launch, upstream, driver.as_ref());
     let (catalog, mut notes) = match reached {
-        Ok(_) => catalog(&launch, &source, upstream_id)?,
+        Ok(_) => catalog(&launch, &source, origin.upstream_id)?,
         // The strategy file is not needed here, since the saved watch list has what it added.
-        Err(_) => (launch.catalog(network)?, vec!["upstream cannot be reached".into()]),
+        Err(_) => {
+            let catalog = launch.catalog(launch.network(origin.upstream_id)?)?;
+            (catalog, vec!["upstream cannot be reached".into()])
+        }
     };
-    let settings = launch.settings(upstream_id, &catalog)?;
+    let settings = launch.settings(origin.upstream_id, &catalog)?;
 
-    let named = launch.section.chain.or(Network::of(upstream_id));
-    let name = named.map_or(upstream_id.to_string(), |network| network.to_string());
+    // Another upstream or starting point is another fork, and each keeps its own state.
+    let parked = match saved.filter(|saved| !saved.resumes_as(&origin)) {
+        Some(other) => Some(reached.clone().and_then(|_| Store::park(&path, &other.name()))?),
+        None => None,
+    };
+    if !path.exists() {
+        Store::unpark(&path, &origin.name())?;
+    }
+    let store = Store::open(&path)?;
+    let (cursor, stats) = (store.get::<Cursor>("cursor")?, store.get("stats")?.unwrap_or_default());
     let shared = Arc::new(Shared {
-        events: Events::new(launch.folder(), &name, launch.section.log_level.unwrap_or_default())?,
-        driver: Driver::open(&launch)?,
-        stats: store.get::<Stats>("stats")?.unwrap_or_default().into(),
-        store: store.into(),
-        relay: Default::default(),
-        url: OnceLock::new(),
+        stats: Mutex::new(stats),
         is_unchecked: reached.is_err(),
-        old_blocks: Cache::new(32),
-        old_forks: Cache::new(8),
-        launch,
-        network,
-        catalog,
-        source,
+        ..Shared::new(launch, source, catalog, driver, &origin, Arc::new(store.into()))?
     });
-
-    let Some(cursor) = cursor else {
-        let chain = fresh(&shared, settings, None)?;
-        lock(&shared.store).replace(None, &chain)?;
-        report::cursor(&chain, "cursor_saved");
-        return Ok((chain, notes));
+    let chain = match cursor {
+        Some(cursor) => resume(&shared, cursor, settings, &mut notes)?,
+        None => {
+            let chain = fresh(&shared, origin, settings, None)?;
+            lock(&shared.store).save(None, &chain, Durability::PowerCut)?;
+            report::cursor(&chain, "cursor_saved");
+            chain
+        }
     };
-    let mut saved = lock(&shared.store).load(cursor, &shared, settings)?;
+    if let Some(kept) = parked {
+        let reason = "the saved state is of another upstream, starting block, mode or Anvil";
+        let message = format!(
+            "{reason}: it is kept in {}, and resumes with its own settings",
+            kept.display()
+        );
+        announce_reset(&chain, reason, &message, kept);
+    }
+    Ok((chain, notes))
+}
+
+fn resume(
+    shared: &Arc<Shared>,
+    cursor: Cursor,
+    settings: Settings,
+    notes: &mut Vec<String>,
+) -> Result<Chain> {
+    let (section, own_id) = (&shared.launch.section, cursor.origin.chain_id());
+    let settings = Settings { chain_id: Some(own_id), ..settings };
+    let mut saved = lock(&shared.store).load(cursor, shared, settings)?;
     saved.trim();
     report::cursor(&saved, "cursor_loaded");
-    saved.controls.start_with(shared.launch.block_time()?);
-    let stale = match reached {
-        Err(_) if saved.origin.asked == Asked::of(&shared, &saved.fork.settings) => None,
-        _ => staleness(&saved, shared.launch.max_gap())?,
+    saved.controls.start_with(&shared.launch)?;
+
+    let is_following =
+        saved.pace() == Pace::Live && shared.driver.is_none() && !shared.is_unchecked;
+    let gap = |most| Ok((shared.source.head()?.saturating_sub(saved.number()), most));
+    let gap: Result<_> = section.max_gap.filter(|_| is_following).map(gap).transpose();
+    let reason = match (section.chain_id, gap?) {
+        (Some(id), _) if id != own_id => format!("the saved state has chain id {own_id}, not {id}"),
+        (_, Some((gap, most))) if gap > most => {
+            format!("the saved state is {gap} blocks behind, and `max_gap` is {most}")
+        }
+        _ => {
+            let number = saved.number();
+            notes
+                .push(format!("resumed at block {number}; `shadowtest mirage reset` forks afresh"));
+            return Ok(saved);
+        }
     };
-    let Some(reason) = stale else {
-        notes.push(format!(
-            "resumed at block {}; `shadowtest mirage reset` forks afresh",
-            saved.number()
-        ));
-        return Ok((saved, notes));
-    };
-    let mut chain = saved.clone();
-    fork_afresh(&mut chain, &reason, None)?;
-    lock(&shared.store).save(&saved, &chain)?;
-    Ok((chain, notes))
+    fork_afresh(&mut saved, &reason, None, None)?;
+    lock(&shared.store).save(None, &saved, Durability::PowerCut)?;
+    Ok(saved)
+}
+
+impl Shared {
+    fn new(
+        launch: Launch,
+        source: Arc<UpstreamSource>,
+        catalog: Catalog,
+        driver: Option<Driver>,
+        origin: &ForkOrigin,
+        store: Arc<Mutex<Store>>,
+    ) -> Result<Self> {
+        let named = launch.section.chain.or(Network::of(origin.upstream_id));
+        let name = named.map_or(origin.upstream_id.to_string(), |network| network.to_string());
+        Ok(Self {
+            events: Events::new(
+                launch.folder(),
+                &name,
+                launch.section.log_level.unwrap_or_default(),
+            )?,
+            network: launch.network(origin.upstream_id)?,
+            stats: Mutex::default(),
+            relay: Arc::default(),
+            url: OnceLock::new(),
+            is_unchecked: false,
+            old_blocks: Cache::new(32),
+            old_states: Cache::new(8),
+            launch,
+            catalog,
+            source,
+            store,
+            driver,
+        })
+    }
 }
 
 /// The catalog with what the strategy file adds to it, and what was made of that file.
@@ -142,23 +175,22 @@ pub(super) fn start(
     }
 }
 
-fn fresh(shared: &Arc<Shared>, settings: Settings, after: Option<u64>) -> Result<Chain> {
+fn fresh(
+    shared: &Arc<Shared>,
+    origin: ForkOrigin,
+    settings: Settings,
+    after: Option<u64>,
+) -> Result<Chain> {
     let Shared { launch, source, driver, .. } = &**shared;
     let on_anvil = driver.as_ref().map(Driver::reached).transpose()?;
     let (start, plays_history) =
         start(launch, source, after.or(launch.section.from_block).or(on_anvil))?;
-    let origin = ForkOrigin {
-        upstream_id: source.chain_id()?,
-        identity: source.identity()?,
-        asked: Asked::of(shared, &settings),
-        nonce: fastrand::u64(..1 << 53),
-    };
     let mut fork = Follower::new(source.clone(), start, settings)?;
     if driver.is_none() {
         accounts::fund(&mut fork)?;
     }
     let mut controls = Controls::default();
-    controls.start_with(launch.block_time()?);
+    controls.start_with(launch)?;
     controls.set_clock(fork.head().header.timestamp);
     let mined = Mined { patch: BlockPatch::none(fork.head().clone()), view: OnceLock::new() };
     let mut chain = Chain {
@@ -169,50 +201,60 @@ fn fresh(shared: &Arc<Shared>, settings: Settings, after: Option<u64>) -> Result
         controls,
         // Nobody is there to ask a driver for the next block.
         plays_history: plays_history && driver.is_none(),
-        is_branch: false,
+        branched: None,
+        revision: fastrand::u64(..),
         blocks: [(start, Arc::new(mined))].into_iter().collect(),
         rewinds: Default::default(),
         driven: Default::default(),
         head_json: Arc::default(),
         news: Vec::new(),
     };
-    shared.old_blocks.clear();
-    shared.old_forks.clear();
     chain.head_json = Arc::new(chain.history().view(start)?.map(|view| view.json(false)).into());
     chain.detach_after_recordings()?;
     Ok(chain)
 }
 
-/// Why saved state should not be resumed, if there is a reason.
-pub(super) fn staleness(chain: &Chain, max_gap: u64) -> Result<Option<String>> {
-    let (source, origin) = (&chain.shared.source, &chain.origin);
-    let gap = source.head()?.saturating_sub(chain.number());
-    let is_other = |identity: B256| origin.identity.is_some_and(|saved| saved != identity);
-    Ok(if source.chain_id()? != origin.upstream_id || source.identity()?.is_some_and(is_other) {
-        Some("the saved state is of another upstream".into())
-    } else if origin.asked != Asked::of(&chain.shared, &chain.fork.settings) {
-        Some("the saved state is of another starting block, chain id, mode or Anvil".into())
-    } else if chain.pace() == Pace::Live && gap > max_gap && chain.shared.driver.is_none() {
-        Some(format!("the saved state is {gap} blocks behind, and `max_gap` is {max_gap}"))
-    } else {
-        None
-    })
+/// Replaces `chain` with a fresh fork, and returns a message. The old state is kept in a file. The
+/// fork is of the node at `url` if one is given, and starts `after` a block if one is given.
+pub(super) fn fork_afresh(
+    chain: &mut Chain,
+    reason: &str,
+    url: Option<String>,
+    mut after: Option<u64>,
+) -> Result<String> {
+    let old = chain.shared.clone();
+    let (mut launch, mut source) = (old.launch.clone(), old.source.clone());
+    if let Some(url) = url {
+        (launch.section.rpc_url, launch.section.ws_url) = (Some(url.into()), None);
+        source = UpstreamSource::open(&launch)?.into();
+        if source.instance()? == Some(chain.origin.instance()) {
+            return Err(Error::Config("a fork cannot be its own upstream".into()));
+        }
+        // The starting block of the settings may mean nothing to that node.
+        if launch.section.from_block.is_some() && after.is_none() {
+            after = Some(source.head()?);
+        }
+    }
+    let driver = Driver::open(&launch)?;
+    let origin = ForkOrigin::new(&launch, source.identify()?, driver.as_ref());
+    let (catalog, _) = catalog(&launch, &source, origin.upstream_id)?;
+    let settings = launch.settings(origin.upstream_id, &catalog)?;
+    let shared = Shared::new(launch, source, catalog, driver, &origin, old.store.clone())?;
+    *lock(&shared.events.tick) = lock(&old.events.tick).clone();
+    let shared = Arc::new(Shared { relay: old.relay.clone(), url: old.url.clone(), ..shared });
+    *chain = fresh(&shared, origin, settings, after)?;
+
+    let kept = lock(&shared.store).copy_aside()?;
+    let (number, file) = (chain.number(), kept.display());
+    let message =
+        format!("{reason}: forked afresh at block {number}, and kept the old state in {file}");
+    announce_reset(chain, reason, &message, kept);
+    Ok(message)
 }
 
-/// Replaces `chain` with a fresh fork, and returns a message. The old state is kept in a file.
-pub(super) fn fork_afresh(chain: &mut Chain, reason: &str, after: Option<u64>) -> Result<String> {
-    let shared = chain.shared.clone();
-    let fresh = fresh(&shared, (*chain.fork.settings).clone(), after)?;
-    let kept = lock(&shared.store).set_aside()?;
-    let message = format!(
-        "{reason}: forked afresh at block {}, and kept the old state in {}",
-        fresh.number(),
-        kept.display()
-    );
-    let fields = json!({ "reason": reason, "from": chain.number(), "block": fresh.number(), "keptIn": kept });
-    shared.events.announce(Level::Warn, "cursor_reset", &message, fields);
-    (*lock(&shared.stats), *chain) = (Default::default(), fresh);
-    Ok(message)
+fn announce_reset(chain: &Chain, reason: &str, message: &str, kept: PathBuf) {
+    let fields = json!({ "reason": reason, "block": chain.number(), "keptIn": kept });
+    chain.shared.events.announce(Level::Warn, "cursor_reset", message, fields);
 }
 
 pub(super) fn greeting(chain: &Chain, url: &str) -> String {
@@ -230,19 +272,8 @@ pub(super) fn greeting(chain: &Chain, url: &str) -> String {
             format!("driving Anvil with chain {what}\nmirage_ methods are listening on {url}")
         }
         None => format!(
-            "fork of chain {what}\nlocal chain id {}, with anvil's ten accounts funded\nlistening on {url}",
-            settings.chain_id
+            "fork of chain {what}\nchain id {}, with anvil's ten accounts funded\nlistening on {url}",
+            chain.fork.chain_id()
         ),
-    }
-}
-
-impl Asked {
-    fn of(shared: &Shared, settings: &Settings) -> Self {
-        Self {
-            chain_id: settings.chain_id,
-            from_block: shared.launch.section.from_block,
-            is_static: settings.mode == Mode::None,
-            anvil: shared.driver.as_ref().map(|driver| driver.instance),
-        }
     }
 }

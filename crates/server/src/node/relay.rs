@@ -1,7 +1,7 @@
 //! Upstream's pending transactions, passed on to subscribers.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use alloy_primitives::B256;
@@ -21,11 +21,13 @@ const KEPT: usize = 4096;
 pub(super) struct Relay {
     pub(super) sender: broadcast::Sender<(B256, Option<Arc<Value>>)>,
     pub(super) known: Cache<B256, Arc<Value>>,
+    /// The number of the last thread that was started. A reset starts one, which ends the others.
+    newest: AtomicU64,
 }
 
 impl Default for Relay {
     fn default() -> Self {
-        Self { sender: broadcast::Sender::new(KEPT), known: Cache::new(KEPT) }
+        Self { sender: broadcast::Sender::new(KEPT), known: Cache::new(KEPT), newest: 0.into() }
     }
 }
 
@@ -34,6 +36,7 @@ pub(super) fn start(shared: &Arc<Shared>, stopping: &Arc<AtomicBool>) -> Result<
     if section.relay_pending != Some(true) {
         return Ok(());
     }
+    let own = shared.relay.newest.fetch_add(1, Ordering::Relaxed) + 1;
     let url = section.ws_url.as_ref().or(section.rpc_url.as_ref()).map(|url| launch.reveal(url));
     let node = url.map(|url| Node::new(&url?)).transpose()?.filter(Node::is_websocket);
     let node = node.ok_or_else(|| {
@@ -44,7 +47,11 @@ pub(super) fn start(shared: &Arc<Shared>, stopping: &Arc<AtomicBool>) -> Result<
     })?;
     let (shared, stopping) = (Arc::downgrade(shared), stopping.clone());
     std::thread::spawn(move || {
-        let alive = || shared.upgrade().filter(|_| !stopping.load(Ordering::Relaxed));
+        let alive = || {
+            let is_current =
+                |shared: &Arc<Shared>| shared.relay.newest.load(Ordering::Relaxed) == own;
+            shared.upgrade().filter(is_current).filter(|_| !stopping.load(Ordering::Relaxed))
+        };
         // Not every node gives whole transactions.
         let mut forms =
             [json!(["newPendingTransactions", true]), json!(["newPendingTransactions"])]
@@ -55,16 +62,16 @@ pub(super) fn start(shared: &Arc<Shared>, stopping: &Arc<AtomicBool>) -> Result<
                 alive().map(|shared| shared.relay.pass_on(pending)).is_some()
             });
             if let (Some(shared), Err(error)) = (alive(), ended) {
-                shared.events.log(
-                    Level::Warn,
-                    "relay_interrupted",
-                    || json!({ "message": error.to_string() }),
-                );
+                interrupted(&shared, &error);
             }
             std::thread::sleep(Duration::from_secs(1));
         }
     });
     Ok(())
+}
+
+pub(super) fn interrupted(shared: &Shared, error: &Error) {
+    shared.events.log(Level::Warn, "relay_interrupted", || json!({ "message": error.to_string() }));
 }
 
 impl Relay {

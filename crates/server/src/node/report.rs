@@ -8,6 +8,7 @@ use shadowtest_evm::{Difference, Error, Field, Sides, lock};
 use shadowtest_mirage::{Fate, FetchedBlock, Followed, Kind, Level, Mode, Real};
 
 use super::chain::{Chain, Pace, Shared};
+use super::stats::Stats;
 
 /// How many differences one event lists.
 const MOST_DIFFERENCES: usize = 32;
@@ -34,10 +35,11 @@ pub(super) fn lagging(chain: &Chain, lag: u64) {
 
 /// Announces a pause once for each outage, and again if the advice to reset comes or goes.
 pub(super) fn paused(chain: &Chain, error: &Error) {
-    const CURE: &str =
-        ". If the node keeps no state that old, `shadowtest mirage reset` forks afresh";
+    const CURE: &str = ". If the node keeps no state that old, start again with an archive node to \
+        keep your state, or run `shadowtest mirage reset` to fork afresh";
     let mut stats = lock(&chain.shared.stats);
-    let is_far = stats.upstream_head.saturating_sub(chain.number()) > chain.shared.launch.max_gap();
+    // Every node has the state that its newest block ran on.
+    let is_far = stats.upstream_head > chain.number() + 1;
     let cause = format!("{error}{}", if is_far && chain.pace() == Pace::Live { CURE } else { "" });
     let said = stats.paused.replace(cause.clone());
     drop(stats);
@@ -72,14 +74,7 @@ pub(super) fn block(old: &Chain, new: &Chain, followed: &Followed, began: Instan
         (&*new.shared, began.elapsed());
     let block = followed.block.header.number;
     if followed.undone > 0 {
-        let message =
-            format!("a reorganisation has undone {} blocks from {block} on", followed.undone);
-        events.announce(
-            Level::Warn,
-            "reorganisation",
-            &message,
-            json!({ "block": block, "undone": followed.undone }),
-        );
+        reorganised(new, block, followed.undone as u64);
     }
     for (tx, _) in &followed.local {
         let fields = || json!({ "block": block, "hash": tx.hash, "from": tx.sender, "success": tx.outcome.success, "gasUsed": tx.outcome.gas_used });
@@ -128,6 +123,23 @@ pub(super) fn block(old: &Chain, new: &Chain, followed: &Followed, began: Instan
         events.announce(Level::Warn, "no_traces", message, json!({}));
     }
     // Counts are not worth stopping for, and the next save of the chain fails in the same way.
+    let _ = lock(store).put("stats", &*stats);
+}
+
+/// A reorganisation has undone so many blocks, from `block` on.
+pub(super) fn reorganised(chain: &Chain, block: u64, undone: u64) {
+    lock(&chain.shared.stats).count_reorganisation();
+    let message = format!("a reorganisation has undone {undone} blocks from {block} on");
+    let fields = json!({ "block": block, "undone": undone });
+    chain.shared.events.announce(Level::Warn, "reorganisation", &message, fields);
+}
+
+/// A client has undone so many blocks, by reverting to a snapshot that had these `counts`.
+pub(super) fn reverted(chain: &Chain, undone: u64, counts: &Stats) {
+    let Shared { events, stats, store, .. } = &*chain.shared;
+    events.log(Level::Info, "reverted", || json!({ "block": chain.number(), "undone": undone }));
+    let mut stats = lock(stats);
+    stats.revert_to(counts);
     let _ = lock(store).put("stats", &*stats);
 }
 

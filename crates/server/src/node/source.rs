@@ -57,31 +57,42 @@ impl UpstreamSource {
         if let Self::Recorded(run) = self { run.start() + 1 } else { 0 }
     }
 
-    pub(super) fn chain_id(&self) -> Result<u64> {
+    /// Its chain id, and the hash of its first block, which tells two chains with one id apart.
+    pub(super) fn identify(&self) -> Result<(u64, Option<B256>)> {
+        // A gateway may know the chain's id while the node behind it is down.
+        self.head()?;
         match self {
-            Self::Node(recorder) => recorder.node.chain_id(),
-            Self::Recorded(run) => Ok(run.header(run.start())?.unwrap_or_default().chain_id),
+            Self::Node(recorder) => {
+                let genesis = self.ask_node("eth_getBlockByNumber", json!(["0x0", false]))?;
+                Ok((
+                    recorder.node.chain_id()?,
+                    genesis["hash"].as_str().and_then(|it| it.parse().ok()),
+                ))
+            }
+            Self::Recorded(run) => {
+                let id = run.header(run.start())?.unwrap_or_default().chain_id;
+                Ok((id, run.hash(run.start() + 1)?))
+            }
         }
     }
 
-    /// The hash of its first block, which tells two chains with one id apart.
-    pub(super) fn identity(&self) -> Result<Option<B256>> {
-        match self {
-            Self::Node(recorder) => {
-                let genesis = recorder
-                    .node
-                    .ask_if_there::<Value>("eth_getBlockByNumber", json!(["0x0", false]))?;
-                Ok(genesis.and_then(|genesis| genesis["hash"].as_str()?.parse().ok()))
-            }
-            Self::Recorded(run) => run.hash(run.start() + 1),
-        }
+    /// The id of its instance, if it is a development node.
+    pub(super) fn instance(&self) -> Result<Option<B256>> {
+        let metadata = self.ask_node("anvil_metadata", json!([]))?;
+        Ok(metadata["instanceId"].as_str().and_then(|id| id.parse().ok()))
+    }
+
+    /// The node's answer, or null if it has none or upstream is not a node.
+    pub(super) fn ask_node(&self, method: &str, params: Value) -> Result<Value> {
+        let Some(Recorder { node, .. }) = self.node() else { return Ok(Value::Null) };
+        Ok(block_in_place(|| node.ask_if_there(method, params))?.unwrap_or_default())
     }
 
     /// The number of the block that has the transaction with this hash.
     pub(super) fn find_transaction(&self, hash: B256) -> Result<Option<u64>> {
         match self {
-            Self::Node(node) => {
-                number_in(node, "eth_getTransactionByHash", json!([hash]), "blockNumber")
+            Self::Node(_) => {
+                self.number_in("eth_getTransactionByHash", json!([hash]), "blockNumber")
             }
             Self::Recorded(run) => {
                 Ok(run.find(|block| block.listed().iter().any(|tx| tx.hash == hash)))
@@ -91,9 +102,7 @@ impl UpstreamSource {
 
     pub(super) fn find_block(&self, hash: B256) -> Result<Option<u64>> {
         match self {
-            Self::Node(node) => {
-                number_in(node, "eth_getBlockByHash", json!([hash, false]), "number")
-            }
+            Self::Node(_) => self.number_in("eth_getBlockByHash", json!([hash, false]), "number"),
             Self::Recorded(run) => {
                 Ok(run.find(|block| block.block().is_ok_and(|it| it.hash == hash)))
             }
@@ -105,6 +114,11 @@ impl UpstreamSource {
         self.node().map(|recorder| recorder.node.call("eth_getLogs", json!([filter]))).transpose()
     }
 
+    fn number_in(&self, method: &str, params: Value, field: &str) -> Result<Option<u64>> {
+        let found = self.ask_node(method, params)?;
+        Ok(found[field].as_str().and_then(|number| Some(number.parse::<U64>().ok()?.to())))
+    }
+
     /// State is read on the server's async threads, so a request to the node must not block them.
     fn ask<T>(&self, question: impl FnOnce(&dyn Upstream) -> T) -> T {
         match self {
@@ -112,11 +126,6 @@ impl UpstreamSource {
             Self::Recorded(run) => question(&**run),
         }
     }
-}
-
-fn number_in(recorder: &Recorder, method: &str, params: Value, field: &str) -> Result<Option<u64>> {
-    let found = block_in_place(|| recorder.node.ask_if_there::<Value>(method, params))?;
-    Ok(found.and_then(|found| Some(found[field].as_str()?.parse::<U64>().ok()?.to())))
 }
 
 impl Upstream for UpstreamSource {

@@ -36,7 +36,6 @@ impl Stats {
         self.blocks += 1;
         self.transactions += followed.real.len() as u64;
         self.local_transactions += followed.local.len() as u64;
-        self.reorganisations += u64::from(followed.undone > 0);
         self.read_as_empty += followed.read_as_empty as u64;
         for real in &followed.real {
             if here && real.fate != Fate::Kept {
@@ -49,6 +48,17 @@ impl Stats {
             .latencies
             .entry(micros.next_multiple_of(10_u64.pow(micros.ilog10().saturating_sub(1))))
             .or_default() += 1;
+    }
+
+    /// Takes the counts of blocks and transactions from an `earlier` moment.
+    pub(super) fn revert_to(&mut self, earlier: &Self) {
+        let Self { upstream_requests, upstream_head, lacks_traces, .. } = *self;
+        let paused = self.paused.take();
+        *self = Self { upstream_requests, upstream_head, paused, lacks_traces, ..earlier.clone() };
+    }
+
+    pub(super) fn count_reorganisation(&mut self) {
+        self.reorganisations += 1;
     }
 
     pub(super) fn count_dropped(&mut self, reason: Dropped) {

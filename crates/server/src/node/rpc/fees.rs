@@ -19,6 +19,7 @@ const MOST_BLOCKS: u64 = 128;
 
 pub(super) const METHODS: Table = &[
     ("eth_maxPriorityFeePerGas", |request| Ok(json!(U128::from(request.chain.tip())))),
+    ("eth_baseFee", |request| Ok(json!(request.chain.next_base_fee().map(U64::from)))),
     ("eth_blobBaseFee", |request| {
         Ok(json!(U128::from(
             request.chain.env.block_env.blob_excess_gas_and_price.map_or(0, |it| it.blob_gasprice)
@@ -46,11 +47,15 @@ fn history(request: &Request<'_>) -> Answer {
     let first = (last + 1).saturating_sub(count);
     // During an outage, clients must still get what they need to send.
     let is_paused = lock(&chain.shared.stats).paused.is_some();
-    let asked = chain.shared.source.node().zip(chain.history().last_not_at_hand(first..=last));
-    let theirs = asked.filter(|_| !is_paused).and_then(|(Recorder { node, .. }, last)| {
+    let mut asked = chain.shared.source.node().zip(chain.history().last_not_at_hand(first..=last));
+    let answer = asked.filter(|_| !is_paused).map(|(Recorder { node, .. }, last)| {
         let params = json!([U64::from(last + 1 - first), U64::from(last), percentiles]);
-        let history: FeeHistory = node.ask_if_there("eth_feeHistory", params).ok()??;
-        Some(history).filter(|it| it.oldest_block + it.gas_used_ratio.len() as u64 == last + 1)
+        node.ask_if_there::<FeeHistory>("eth_feeHistory", params)
+    });
+    // A node without the method still has the blocks.
+    asked.take_if(|_| matches!(answer, Some(Ok(None))));
+    let theirs = answer.and_then(|answer| answer.ok()?).filter(|it| {
+        asked.is_some_and(|(_, last)| it.oldest_block + it.gas_used_ratio.len() as u64 == last + 1)
     });
     let first = asked
         .map_or(first.max(chain.shared.source.first_block().saturating_sub(1)), |(_, last)| {

@@ -45,7 +45,7 @@ pub(super) const METHODS: Table = &[
         })
     }),
     ("mirage_setTick", set_tick),
-    ("mirage_reset", |request| reset(request, None)),
+    ("mirage_reset", |request| reset(request, None, None)),
 ];
 
 /// The methods that are served only for Mirage's own fork, and not for a driven Anvil.
@@ -70,11 +70,12 @@ pub(super) const OWN_FORK_METHODS: Table = &[
     }),
 ];
 
-pub(super) fn reset(request: &Request<'_>, after: Option<u64>) -> Answer {
-    if request.chain.is_branch {
+pub(super) fn reset(request: &Request<'_>, url: Option<String>, after: Option<u64>) -> Answer {
+    if request.chain.is_branch() {
         return Err(failure("a branch cannot be reset: delete it, and create another"));
     }
-    let answer = request.update(|chain| Ok(fork_afresh(chain, "a reset was asked for", after)?))?;
+    let answer =
+        request.update(|chain| Ok(fork_afresh(chain, "a reset was asked for", url, after)?))?;
     // Branches and snapshots read their older blocks from the store, which has been replaced.
     lock(&request.hubs.branches).clear();
     lock(&request.hub.snapshots).clear();
@@ -92,7 +93,7 @@ fn status(request: &Request<'_>) -> Answer {
     stats.upstream_requests += shared.source.take_requests();
     Ok(json!({
         "chain": shared.events.chain,
-        "chainId": fork.settings.chain_id,
+        "chainId": fork.chain_id(),
         "upstreamChainId": chain.origin.upstream_id,
         "mode": fork.settings.mode,
         "approximate": fork.settings.mode == shadowtest_mirage::Mode::Watched || shared.driver.is_some(),
@@ -145,11 +146,11 @@ fn set_feed(request: &Request<'_>) -> Answer {
         (address(request, 0)?, request.args.optional(1)?.unwrap_or_default());
     request.update(|chain| {
         chain.fork.set_feed(feed, Reading { answer, age: age.map(|age| age.to()) })?;
-        if let Some(driver) = &chain.shared.driver {
+        if let Some(driver) = &chain.shared.clone().driver {
             driver.copy_probed(chain, feed, None)?;
         }
         let fields = || json!({ "block": chain.number(), "feed": feed, "answer": answer.map(|it| it.to_string()), "age": age.map(|it| it.to::<u64>()), "overridden": true });
-        if !chain.is_branch {
+        if !chain.is_branch() {
             chain.shared.events.log(Level::Info, "oracle_update", fields);
         }
         Ok(())
@@ -170,9 +171,7 @@ fn create_branch(request: &Request<'_>) -> Answer {
     if branches.len() >= MAX_BRANCHES {
         return Err(failure(format!("too many branches: the limit is {MAX_BRANCHES}")));
     }
-    let mut chain = Chain { is_branch: true, ..request.chain.clone() };
-    chain.detach();
-    (chain.controls.manual_mining, chain.controls.mining_interval) = (false, None);
+    let chain = request.chain.branch();
     let answer = branch(&id, &chain);
     branches.insert(id, Arc::new(Hub::new(chain)));
     Ok(answer)

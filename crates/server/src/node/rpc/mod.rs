@@ -1,9 +1,14 @@
 //! The JSON-RPC methods. A request to `/branch/<id>` is about that branch.
 
 mod controls;
+mod dump;
 mod fees;
 mod filters;
+mod foundry;
+mod info;
+mod mining;
 mod mirage;
+mod proofs;
 mod sending;
 mod subscriptions;
 mod tracing;
@@ -21,7 +26,7 @@ use super::hub::Hub;
 use crate::args::Args;
 use crate::errors::{Answer, failure};
 use crate::eth;
-use crate::listen::Path;
+use crate::listen::{Client, Path};
 
 type Method = fn(&Request<'_>) -> Answer;
 type Handler = Arc<dyn Fn(&Request<'_>) -> Answer + Send + Sync>;
@@ -41,6 +46,7 @@ struct Request<'a> {
     /// The chain as it was when the request came.
     chain: &'a Chain,
     args: Args<'a>,
+    client: Option<Client>,
 }
 
 pub(super) fn methods(main: Arc<Hub>) -> Methods {
@@ -50,19 +56,21 @@ pub(super) fn methods(main: Arc<Hub>) -> Methods {
     let shared = |(name, method): (&'static str, eth::Method)| {
         (name, Arc::new(move |it: &Request<'_>| method(it.chain, &it.args)) as Handler)
     };
-    let controls = controls::METHODS.iter().flat_map(|&(name, method)| {
+    let controls = [controls::METHODS, mining::METHODS, dump::METHODS, info::METHODS].concat();
+    let controls = controls.into_iter().flat_map(|(name, method)| {
         ["anvil", "hardhat", "evm"].map(|prefix| (&*format!("{prefix}_{name}").leak(), method))
     });
     let slow = [
         fees::METHODS,
         filters::METHODS,
+        proofs::METHODS,
         sending::METHODS,
         tracing::METHODS,
         mirage::OWN_FORK_METHODS,
     ];
     let slow = slow.concat().into_iter().chain(controls).map(own);
     // Clients of a driven Anvil talk to the Anvil, and a second fork would only mislead them.
-    let slow = slow.chain(eth::BLOCKS.iter().copied().map(shared)).filter(|_| !is_driving);
+    let slow = slow.chain(eth::SLOW.concat().into_iter().map(shared)).filter(|_| !is_driving);
     for (name, method) in slow.chain(mirage::METHODS.iter().copied().map(own)) {
         let answer = move |params: Params<'_>, hubs: Arc<Hubs>, more| {
             hubs.answer((name, &method), &params, &more)
@@ -71,7 +79,7 @@ pub(super) fn methods(main: Arc<Hub>) -> Methods {
     }
     if !is_driving {
         // The cache answers most of these methods faster than a handover to another thread.
-        for (name, method) in [eth::STATE, eth::CALLS].concat().into_iter().map(shared) {
+        for (name, method) in eth::QUICK.concat().into_iter().map(shared) {
             let answer = move |params: Params<'_>, hubs: &Hubs, more: &Extensions| {
                 hubs.answer((name, &method), &params, more)
             };
@@ -97,7 +105,13 @@ impl Hubs {
     ) -> Answer {
         let branch = self.branch(extensions)?;
         let hub = branch.as_ref().unwrap_or(&self.main);
-        method(&Request::new(name, self, hub, &hub.chain(), params)?)
+        let (chain, args, client) =
+            (&*hub.chain(), Args::new(name, params)?, extensions.get().copied());
+        let mut answer = method(&Request { method: name, hubs: self, hub, chain, args, client })?;
+        if client == Some(Client::Foundry) && name.starts_with("eth_getBlockBy") {
+            foundry::mark_block(chain, &mut answer);
+        }
+        Ok(answer)
     }
 
     fn branch(&self, extensions: &Extensions) -> Answer<Option<Arc<Hub>>> {
@@ -109,17 +123,7 @@ impl Hubs {
     }
 }
 
-impl<'a> Request<'a> {
-    fn new(
-        method: &'a str,
-        hubs: &'a Hubs,
-        hub: &'a Hub,
-        chain: &'a Chain,
-        params: &'a Params<'_>,
-    ) -> Answer<Self> {
-        Ok(Self { method, hubs, hub, chain, args: Args::new(params)? })
-    }
-
+impl Request<'_> {
     /// Changes the chain, and answers with what `change` gives.
     fn update<T: serde::Serialize>(&self, change: impl FnOnce(&mut Chain) -> Answer<T>) -> Answer {
         Ok(serde_json::json!(self.hub.update(change)?))

@@ -11,18 +11,19 @@ use shadowtest_evm::Error;
 use shadowtest_mirage::stand_in_signature;
 use shadowtest_recording::{Signed, Transaction};
 
-use super::controls::wait_until;
+use super::mining::wait_until;
 use super::{Request, Table};
 use crate::errors::{Answer, failure, invalid};
 use crate::eth::{Backend, Simulation, receipt};
-use crate::node::accounts;
 use crate::node::chain::{Chain, Pace};
+use crate::node::{accounts, real_keys};
 
 pub(super) const METHODS: Table = &[
     ("eth_sendRawTransaction", |request| send_raw(request).map(|hash| json!(hash))),
     ("eth_sendRawTransactionSync", |request| receipt_when_mined(request, send_raw(request)?)),
-    ("eth_sendTransaction", |request| send(request, false)),
-    ("eth_sendUnsignedTransaction", |request| send(request, true)),
+    ("eth_sendTransaction", |request| send(request, false).map(|hash| json!(hash))),
+    ("eth_sendTransactionSync", |request| receipt_when_mined(request, send(request, false)?)),
+    ("eth_sendUnsignedTransaction", |request| send(request, true).map(|hash| json!(hash))),
     ("eth_signTransaction", |request| {
         Ok(json!(Bytes::from(
             complete(request.chain, request.args.get(0)?, false)?.envelope.encoded_2718()
@@ -34,10 +35,9 @@ pub(super) const METHODS: Table = &[
     ("personal_sign", |request| {
         sign(request.args.get(1)?, eip191_hash_message(request.args.get::<Bytes>(0)?))
     }),
-    ("eth_signTypedData_v4", |request| {
-        let hash = request.args.get::<TypedData>(1)?.eip712_signing_hash();
-        sign(request.args.get(0)?, hash.map_err(|cause| invalid(cause.to_string()))?)
-    }),
+    ("eth_signTypedData", sign_typed_data),
+    ("eth_signTypedData_v3", sign_typed_data),
+    ("eth_signTypedData_v4", sign_typed_data),
 ];
 
 /// Takes a transaction, and mines it at once unless it has to wait for a block or a nonce.
@@ -61,14 +61,13 @@ fn accept(chain: &mut Chain, tx: Transaction) -> Answer<B256> {
 /// Fills in what a request leaves out, and signs it if the sender's key is at hand.
 fn complete(chain: &Chain, mut request: TransactionRequest, unsigned: bool) -> Answer<Transaction> {
     let (from, controls) = (*request.from.get_or_insert(accounts::ACCOUNTS[0]), &chain.controls);
-    let is_impersonated =
-        unsigned || controls.impersonates_all || controls.impersonated.contains(&from);
-    if !is_impersonated && !accounts::ACCOUNTS.contains(&from) {
+    let is_impersonated = unsigned || controls.impersonated.contains(&from);
+    if !is_impersonated && !controls.impersonates_all && !accounts::ACCOUNTS.contains(&from) {
         return Err(failure(format!(
             "unknown account {from}: sign the transaction, or call anvil_impersonateAccount"
         )));
     }
-    check_chain_id(chain, *request.chain_id.get_or_insert(chain.fork.settings.chain_id))?;
+    check_chain_id(chain, *request.chain_id.get_or_insert(chain.fork.chain_id()))?;
     request.to.get_or_insert(TxKind::Create);
     request.populate_blob_hashes();
     if request.nonce.is_none() {
@@ -97,13 +96,14 @@ fn complete(chain: &Chain, mut request: TransactionRequest, unsigned: bool) -> A
         request.max_fee_per_blob_gas.get_or_insert(2 * price);
     }
     let tx = request.build_consensus_tx().map_err(|refused| invalid(refused.error))?;
-    let signature =
-        accounts::sign(from, tx.signature_hash()).unwrap_or_else(|| stand_in_signature(from));
-    Ok(local(from, TxEnvelope::new_unhashed(tx, signature)))
+    let signature = (!is_impersonated).then(|| accounts::sign(from, tx.signature_hash())).flatten();
+    let tx =
+        local(from, TxEnvelope::new_unhashed(tx, signature.unwrap_or(stand_in_signature(from))));
+    real_keys::refuse(chain, &tx, false).map(|()| tx)
 }
 
 fn check_chain_id(chain: &Chain, id: u64) -> Answer<()> {
-    match chain.fork.settings.chain_id {
+    match chain.fork.chain_id() {
         own if own == id => Ok(()),
         own => Err(failure(format!("invalid chain id for signer: have {id} want {own}"))),
     }
@@ -124,17 +124,23 @@ fn send_raw(request: &Request<'_>) -> Answer<B256> {
     check_chain_id(request.chain, envelope.chain_id().ok_or_else(unprotected)?)?;
     let sender = alloy_consensus::transaction::SignerRecoverable::recover_signer(&envelope);
     let tx = local(sender.map_err(|_| failure("invalid sender"))?, envelope);
+    real_keys::refuse(request.chain, &tx, true)?;
     request.hub.update(|chain| accept(chain, tx))
 }
 
-fn send(request: &Request<'_>, unsigned: bool) -> Answer {
-    request.update(|chain| accept(chain, complete(chain, request.args.get(0)?, unsigned)?))
+fn send(request: &Request<'_>, unsigned: bool) -> Answer<B256> {
+    request.hub.update(|chain| accept(chain, complete(chain, request.args.get(0)?, unsigned)?))
 }
 
 fn receipt_when_mined(request: &Request<'_>, hash: B256) -> Answer {
     let is_gone = |chain: &Chain| chain.fork.pending().all(|tx| tx.hash != hash);
     let receipt = receipt(&*wait_until(request.hub, is_gone)?, hash)?;
     receipt.ok_or_else(|| failure("the transaction was dropped"))
+}
+
+fn sign_typed_data(request: &Request<'_>) -> Answer {
+    let hash = request.args.get::<TypedData>(1)?.eip712_signing_hash();
+    sign(request.args.get(0)?, hash.map_err(|cause| invalid(cause.to_string()))?)
 }
 
 fn sign(account: Address, hash: B256) -> Answer {

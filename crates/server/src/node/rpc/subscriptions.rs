@@ -9,8 +9,9 @@ use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
+use super::Hubs;
 use super::filters::Topic;
-use super::{Hubs, Request};
+use crate::args::Args;
 use crate::errors::{Answer, invalid};
 use crate::node::hub::Hub;
 
@@ -29,7 +30,7 @@ pub(super) async fn serve(
     };
     let mut chains = hub.subscribe();
     let mut seen = chains.borrow_and_update().clone();
-    let relays = matches!(topic, Topic::Pending { .. }) && !seen.is_branch;
+    let relays = matches!(topic, Topic::Pending { .. }) && !seen.is_branch();
     let mut relayed = relays.then(|| seen.shared.relay.sender.subscribe());
     drop(hub);
     let sink = pending.accept().await?;
@@ -62,14 +63,11 @@ fn asked_for(
     extensions: &Extensions,
 ) -> Answer<(Arc<Hub>, Topic)> {
     let hub = hubs.branch(extensions)?.unwrap_or_else(|| hubs.main.clone());
-    let chain = hub.chain();
-    let request = Request::new("eth_subscribe", hubs, &hub, &chain, params)?;
-    let topic = match &*request.args.get::<String>(0)? {
+    let args = Args::new("eth_subscribe", params)?;
+    let topic = match &*args.get::<String>(0)? {
         "newHeads" => Topic::Heads,
-        "logs" => Topic::Logs(request.args.optional(1)?.unwrap_or_default()),
-        "newPendingTransactions" => {
-            Topic::Pending { whole: request.args.optional(1)?.unwrap_or(false) }
-        }
+        "logs" => Topic::Logs(args.optional(1)?.unwrap_or_default()),
+        "newPendingTransactions" => Topic::Pending { whole: args.optional(1)?.unwrap_or(false) },
         other => return Err(invalid(format!("no {other:?} subscription in eth namespace"))),
     };
     Ok((hub, topic))

@@ -1,19 +1,21 @@
 //! Keeping a user's own Anvil fork moving. Anvil's state is frozen where it forked, so what the
 //! router selects is sent to it, and the state around that is copied in from upstream.
 
-use std::sync::Mutex;
+mod copy;
+
+use std::sync::{Mutex, OnceLock};
 
 use alloy_consensus::Transaction as _;
 use alloy_consensus::transaction::SignerRecoverable;
 use alloy_primitives::map::AddressMap;
-use alloy_primitives::{Address, B256, U64, U256, address};
+use alloy_primitives::{Address, B256, Bytes, U64, U256, address};
 use itertools::Itertools;
 use quick_cache::sync::Cache;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use shadowtest_evm::{Error, Field, Outcome, Result, World, lock};
-use shadowtest_mirage::{Divergence, Dropped, Followed, Interest, Real, Strategy, Tx};
+use shadowtest_mirage::{Divergence, Dropped, Followed, HybridDB, Interest, Real, Strategy, Tx};
 use shadowtest_recording::{Block, Detail, Envelope, Recording, Transaction, Upstream};
 use shadowtest_rpc::{Node, Recorder};
 
@@ -32,6 +34,8 @@ enum Mark {
     Number,
     /// Set while the driver has turned automine off, and still has to turn it on again.
     OwesAutomine,
+    /// The last of the Anvil's blocks whose replays' writes have been noted.
+    Noted,
 }
 
 #[derive(Debug)]
@@ -39,6 +43,7 @@ pub(super) struct Driver {
     anvil: Recorder,
     pub(super) instance: B256,
     forked_after: u64,
+    forked: OnceLock<HybridDB>,
     /// The code hashes that have been set, since code is large and seldom changes.
     codes: Mutex<AddressMap<U256>>,
     replayed: Cache<B256, ()>,
@@ -88,6 +93,7 @@ impl Driver {
             anvil,
             instance: own.instance_id,
             forked_after,
+            forked: OnceLock::new(),
             codes: Mutex::default(),
             replayed: Cache::new(1 << 16),
         }))
@@ -102,6 +108,7 @@ impl Driver {
     /// what they and the replays wrote there must never be overwritten.
     pub(super) fn learn(&self, chain: &mut Chain) -> Result<()> {
         let (head, settings) = (self.anvil.head()?, chain.fork.settings.clone());
+        let noted = self.bookmark(Mark::Noted)?;
         for number in chain.controls.read_on_anvil.max(self.forked_after) + 1..=head {
             // Nothing is run here, so only a diff with its codes shows what was deployed.
             let checked = || Upstream::block(&self.anvil, number, Detail::Traces);
@@ -112,6 +119,9 @@ impl Driver {
             for tx in transactions {
                 if is_replay(&tx, &block) {
                     keep_changed(chain, &tx.outcome);
+                    if U256::from(number) > noted {
+                        self.note(chain, &tx.outcome)?;
+                    }
                     continue;
                 }
                 let demoted = chain.fork.watch.learn(&tx, &tx.pre, settings.watch_policy());
@@ -120,7 +130,7 @@ impl Driver {
             }
         }
         chain.controls.read_on_anvil = head;
-        Ok(())
+        self.set_bookmark(Mark::Noted, U256::from(head))
     }
 
     /// Mines a block on the Anvil for one of upstream's.
@@ -173,12 +183,13 @@ impl Driver {
     /// Copies what the adapters' probes read of a contract, or of one market.
     pub(super) fn copy_probed(
         &self,
-        chain: &Chain,
+        chain: &mut Chain,
         contract: Address,
         market: Option<B256>,
     ) -> Result<()> {
+        let fork = chain.fork.clone();
         let mut call = |to, input| {
-            let (run, reads) = chain.fork.probe(&Tx::raw(Address::ZERO, to, input))?;
+            let (run, reads) = fork.probe(&Tx::raw(Address::ZERO, to, input))?;
             if run.outcome.success != Some(true) || run.output.is_empty() {
                 return Ok(None);
             }
@@ -186,12 +197,12 @@ impl Driver {
             read.accounts.retain(|_, account| account.has_code());
             self.copy(chain, &read).map(|()| Some(run.output))
         };
-        let mut adapters = chain.fork.settings.router.adapters.iter();
+        let mut adapters = fork.settings.router.adapters.iter();
         adapters.try_for_each(|adapter| adapter.probe(contract, market, &mut call))
     }
 
     /// Copies the state of feeds, and of the markets that the user has not changed.
-    fn synchronise(&self, chain: &Chain, followed: &Followed) -> Result<()> {
+    fn synchronise(&self, chain: &mut Chain, followed: &Followed) -> Result<()> {
         let (watch, router) = (chain.fork.watch_list(), &chain.fork.settings.router);
         let listed = watch.contracts().flat_map(|(contract, watched)| {
             let unchanged = watched.markets.iter().filter(|it| *it.1 == Interest::Watched);
@@ -209,8 +220,8 @@ impl Driver {
                 .map(|it| (log.address, Some(it)))
                 .collect_vec()
         });
-        let mut all = listed.chain(logged).unique();
-        all.try_for_each(|(contract, market)| self.copy_probed(chain, contract, market))
+        let all = listed.chain(logged).unique().collect_vec();
+        all.into_iter().try_for_each(|(contract, market)| self.copy_probed(chain, contract, market))
     }
 
     fn replay(&self, chain: &Chain, followed: &Followed, replays: &[&Real]) -> Result<()> {
@@ -265,8 +276,11 @@ impl Driver {
             (&tx.envelope, chain.fork.head().header.base_fee_per_gas.unwrap_or_default());
         let needed = U256::from(price) * U256::from(envelope.gas_limit()) + envelope.value();
         if chain.fork.settings.router.options.fund_senders || tx.is_deposit() {
-            let balance: U256 = self.call("eth_getBalance", json!([tx.sender, "latest"]))?;
-            self.command("anvil_setBalance", json!([tx.sender, balance.max(needed)]))?;
+            let key = (tx.sender, Field::Balance);
+            let balance = self.get(key)?;
+            if balance < needed {
+                self.set(key, balance, needed, Bytes::new())?;
+            }
         }
         let mut request = json!({
             "from": tx.sender,
@@ -295,30 +309,8 @@ impl Driver {
         Ok(receipt().or_else(mined_later).inspect_err(abandon)?["status"] == "0x1")
     }
 
-    /// Copies `world` to the Anvil, except the words that are local there.
-    fn copy(&self, chain: &Chain, world: &World) -> Result<()> {
-        for ((address, field), value) in
-            world.words().filter(|(key, _)| !chain.driven.contains(key))
-        {
-            match field {
-                Field::Slot(slot) => {
-                    self.command("anvil_setStorageAt", json!([address, slot, B256::from(value)]))?
-                }
-                Field::Balance => self.command("anvil_setBalance", json!([address, value]))?,
-                Field::Nonce => self.command("anvil_setNonce", json!([address, value]))?,
-                _ if lock(&self.codes).get(&address) == Some(&value) => {}
-                _ => {
-                    let Some(code) = world.codes.get(&B256::from(value)) else { continue };
-                    self.command("anvil_setCode", json!([address, code.original_bytes()]))?;
-                    lock(&self.codes).insert(address, value);
-                }
-            }
-        }
-        Ok(())
-    }
-
     fn bookmark(&self, mark: Mark) -> Result<U256> {
-        self.call("eth_getStorageAt", json!([BOOKMARK, U256::from(mark as u8), "latest"]))
+        self.get((BOOKMARK, Field::Slot(U256::from(mark as u8))))
     }
 
     fn set_bookmark(&self, mark: Mark, value: U256) -> Result<()> {

@@ -1,13 +1,16 @@
 //! A chain on disk, in SQLite. Each change is one transaction that writes only what has changed.
 //! Users keep these files, so a change to what is stored needs a new [`VERSION`] and a migration.
 
+mod aside;
+mod history;
+
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use alloy_primitives::B256;
 use imbl::ordmap::DiffItem;
-use imbl::{OrdMap, OrdSet, ordset};
+use imbl::{OrdMap, OrdSet, Vector, ordset};
 use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -20,9 +23,9 @@ use shadowtest_recording::{Block, Upstream};
 
 use super::chain::{Chain, Shared};
 use super::mined::{BlockPatch, Local, Mined};
-use super::open::ForkOrigin;
+use super::origin::ForkOrigin;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// With a write-ahead log, a commit outlasts a kill without waiting for the disk.
 const SCHEMA: &str = "
@@ -31,6 +34,9 @@ const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS entries (part TEXT, key TEXT, value TEXT, PRIMARY KEY (part, key));
     CREATE TABLE IF NOT EXISTS patches (number INTEGER PRIMARY KEY, patch TEXT);
     CREATE TABLE IF NOT EXISTS hashes (hash BLOB PRIMARY KEY, number INTEGER) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS history (
+        number INTEGER PRIMARY KEY, hash BLOB, is_whole INTEGER, budget INTEGER, changes TEXT, actions TEXT
+    );
 ";
 
 type Attempt<T = ()> = Result<T, Box<dyn std::error::Error>>;
@@ -39,6 +45,17 @@ type Attempt<T = ()> = Result<T, Box<dyn std::error::Error>>;
 pub(super) struct Store {
     path: PathBuf,
     database: Connection,
+    /// The [`Chain::rewinds`] of the chain that was last saved.
+    rewinds: Vector<u64>,
+}
+
+/// What a change must outlast once it has been saved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Durability {
+    /// Enough for blocks, which can be made again.
+    Kill,
+    /// For all that a client has asked for. The save waits for the disk.
+    PowerCut,
 }
 
 /// Where the chain stands.
@@ -119,44 +136,37 @@ impl Store {
         })
     }
 
-    /// Writes what `new` has changed. If it is another fork, nothing of `old` stays.
-    pub(super) fn save(&mut self, old: &Chain, new: &Chain) -> Result<()> {
-        self.replace(Some(old).filter(|old| old.origin == new.origin), new)
+    /// Whether its history of the block `number` is still what it was after so many `rewinds`.
+    pub(super) fn still_has(&self, number: u64, rewinds: usize) -> bool {
+        self.rewinds.iter().skip(rewinds).all(|kept| *kept > number)
     }
 
-    pub(super) fn replace(&mut self, old: Option<&Chain>, new: &Chain) -> Result<()> {
+    /// Writes what `new` has changed. If it is another fork, nothing of `old` stays.
+    pub(super) fn save(
+        &mut self,
+        old: Option<&Chain>,
+        new: &Chain,
+        durability: Durability,
+    ) -> Result<()> {
+        let old = old.filter(|old| old.origin == new.origin);
         self.attempt(|database| {
+            if durability == Durability::PowerCut {
+                database.execute_batch("PRAGMA synchronous = FULL")?;
+            }
             let transaction = database.unchecked_transaction()?;
             if old.is_none() {
                 database.execute_batch(
-                    "DELETE FROM entries; DELETE FROM patches; DELETE FROM hashes;",
+                    "DELETE FROM entries; DELETE FROM patches; DELETE FROM hashes; DELETE FROM history;",
                 )?;
             }
             save_settings(database, old, new)?;
             save_fork(database, old.map(|old| &old.fork), &new.fork)?;
             save_blocks(database, old, new)?;
-            Ok(transaction.commit()?)
-        })
-    }
-
-    /// Moves all of the write-ahead log into the file itself.
-    pub(super) fn absorb_log(&self) -> Result<()> {
-        self.attempt(|database| Ok(database.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?))
-    }
-
-    /// A new name beside `path`, for old state.
-    pub(super) fn aside(path: &Path) -> PathBuf {
-        path.with_extension(format!(
-            "{}.old",
-            jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ")
-        ))
-    }
-
-    /// Copies all of it to a new file, and returns that file's path.
-    pub(super) fn set_aside(&self) -> Result<PathBuf> {
-        let aside = Self::aside(&self.path);
-        self.attempt(|database| Ok(database.execute("VACUUM INTO ?", [aside.to_string_lossy()])?))?;
-        Ok(aside)
+            transaction.commit()?;
+            Ok(database.execute_batch("PRAGMA synchronous = NORMAL")?)
+        })?;
+        self.rewinds = new.rewinds.clone();
+        Ok(())
     }
 
     /// The chain at `cursor`. Nothing is asked of upstream.
@@ -167,6 +177,7 @@ impl Store {
         settings: Settings,
     ) -> Result<Chain> {
         let fork = self.load_fork(&cursor, shared.source.clone(), settings)?;
+        self.attempt(|database| history::begin(database, &fork.past))?;
         let positions = fork.past.values().map(|it| &it.position).chain([&fork.now]);
         let unchanged = positions.map(|position| BlockPatch::none(Block::clone(&position.head)));
         let patches = unchanged
@@ -184,7 +195,8 @@ impl Store {
             fork,
             origin: cursor.origin,
             plays_history: cursor.plays_history,
-            is_branch: false,
+            branched: None,
+            revision: fastrand::u64(..),
             head_json: cursor.head_json,
             news: Vec::new(),
         })
@@ -204,11 +216,8 @@ impl Store {
         let (past, now, queue) = self.attempt(|database| {
             let (mut dirty, mut past) = (read(database, "oldest")?, OrdMap::new());
             for (number, stored) in read::<u64, Arc<StoredCheckpoint>>(database, "checkpoints")? {
-                for (place, entry) in stored.changes.iter().filter(|_| !past.is_empty()).cloned() {
-                    _ = match entry {
-                        Some(entry) => dirty.insert(place, entry),
-                        None => dirty.remove(&place),
-                    };
+                if !past.is_empty() {
+                    history::apply(&mut dirty, stored.changes.clone());
                 }
                 let [sets, done] = [&stored.sets, &stored.done]
                     .map(|it| it.iter().map(Action::from).collect::<Vec<_>>());
@@ -254,6 +263,7 @@ impl Store {
         let store = Self {
             database: Connection::open_with_flags(path, flags).io_at(path)?,
             path: path.into(),
+            rewinds: Vector::new(),
         };
         match store.attempt(|database| {
             Ok(database.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))?)
@@ -335,10 +345,16 @@ fn save_fork(database: &Connection, old: Option<&Follower>, new: &Follower) -> A
         changes(&old.map(|old| old.past.clone()).unwrap_or_default(), &new.past)
     {
         write(database, "checkpoints", &number, store(number).as_ref())?;
+        if checkpoint.is_some() {
+            history::write(database, &new.past, number)?;
+        }
         // Checkpoints are stored as changes to the one before, which a revert may have put back.
         if let Some(next) = checkpoint.and_then(|_| store(number + 1)) {
             write(database, "checkpoints", &(number + 1), Some(&next))?;
         }
+    }
+    if old.is_some_and(|old| old.head().header.number > new.head().header.number) {
+        history::truncate(database, new.head().header.number)?;
     }
     Ok(())
 }
