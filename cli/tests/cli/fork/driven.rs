@@ -205,3 +205,29 @@ fn a_replay_keeps_what_the_user_has_set_on_it() {
     pay(4);
     assert_eq!(driven.read(Tokens::balance_of(token, upstream.accounts[1])), [U256::from(0xc)]);
 }
+
+#[test]
+fn a_replay_takes_effect_once_in_a_contract_that_answers_every_probe() {
+    // It adds one to its first slot, and logs and returns that, whatever it is called with.
+    let code = "0x6000546001018060005560005260206000a060206000f3";
+    let counter = alloy_primitives::Address::repeat_byte(0xc0);
+    for (mode, is_named) in [("exact", true), ("watched", true), ("exact", false)] {
+        let (sandbox, upstream) = (Sandbox::new(), Anvil::start(&[]));
+        upstream.rpc("anvil_setCode", json!([counter, code]));
+        upstream.mine();
+        let (driven, name) = (fork_of(&upstream), counter.to_string());
+        let flags = ["--anvil-url", &driven.url, "--mode", mode, "--watch", &name];
+        let flags = if is_named { &flags } else { &flags[..4] };
+        let driver = Fork::following(&sandbox, &upstream.url, flags);
+        if !is_named {
+            mined(&driven, json!({ "from": upstream.accounts[8], "to": counter }));
+        }
+        for count in 1..=2 {
+            upstream.send(json!({ "from": upstream.accounts[5], "to": counter, "value": "0x1" }));
+            driver.step(&upstream);
+            let slot = driven.rpc("eth_getStorageAt", json!([counter, "0x0", "latest"]));
+            assert_eq!(super::number(&slot), count + u64::from(!is_named), "{mode}");
+            assert_eq!(Client::of(&driven).balance(counter), U256::from(count), "{mode}");
+        }
+    }
+}

@@ -21,13 +21,25 @@ const THREADS: usize = 16;
 impl Driver {
     /// Copies `world` to the Anvil, except the words that are local there.
     pub(super) fn copy(&self, chain: &mut Chain, world: &World) -> Result<()> {
+        self.copy_some(chain, world, |_| true)
+    }
+
+    /// Like [`Self::copy`] for the words that are `wanted`.
+    pub(super) fn copy_some(
+        &self,
+        chain: &mut Chain,
+        world: &World,
+        wanted: impl Fn(&(Key, U256)) -> bool,
+    ) -> Result<()> {
         let is_settled = |&((address, field), hash): &(Key, U256)| {
             field == Field::Code
                 && (lock(&self.codes).get(&address) == Some(&hash)
                     || !world.codes.contains_key(&B256::from(hash)))
         };
-        let words =
-            world.words().filter(|word| !chain.driven.contains(&word.0) && !is_settled(word));
+        let words = world
+            .words()
+            .filter(wanted)
+            .filter(|word| !chain.driven.contains(&word.0) && !is_settled(word));
         let (words, forked) = (words.collect_vec(), self.forked(chain)?);
         let users = |words: &[(Key, U256)]| {
             let copied =

@@ -1,13 +1,14 @@
 //! Keeping a user's own Anvil fork moving. Anvil's state is frozen where it forked, so what the
 //! router selects is sent to it, and the state around that is copied in from upstream.
 
+mod closing;
 mod copy;
 
 use std::sync::{Mutex, OnceLock};
 
 use alloy_consensus::Transaction as _;
 use alloy_consensus::transaction::SignerRecoverable;
-use alloy_primitives::map::AddressMap;
+use alloy_primitives::map::{AddressMap, HashSet};
 use alloy_primitives::{Address, B256, Bytes, U64, U256, address};
 use itertools::Itertools;
 use quick_cache::sync::Cache;
@@ -15,7 +16,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use shadowtest_evm::{Error, Field, Outcome, Result, World, lock};
-use shadowtest_mirage::{Divergence, Dropped, Followed, HybridDB, Interest, Real, Strategy, Tx};
+use shadowtest_mirage::{Divergence, Dropped, Followed, HybridDB, Real, Strategy};
 use shadowtest_recording::{Block, Detail, Envelope, Recording, Transaction, Upstream};
 use shadowtest_rpc::{Node, Recorder};
 
@@ -142,21 +143,18 @@ impl Driver {
         // A reorganisation cannot be undone without undoing the user's transactions too.
         // So a transaction that comes again in another block is not sent again.
         let is_new = |real: &&Real| self.replayed.get(&real.tx.hash).is_none();
-        let with =
-            |strategy| followed.real.iter().filter(move |real| real.route.strategy == strategy);
-        let replays = with(Strategy::Replay).filter(is_new).collect_vec();
+        let is_replayed = |real: &&Real| real.route.strategy == Strategy::Replay;
+        let replays = followed.real.iter().filter(is_replayed).filter(is_new).collect_vec();
 
-        let (mut opening, mut injected) = (World::default(), World::default());
+        let mut opening = World::default();
         replays.iter().for_each(|real| opening.fill(&real.tx.pre));
         self.copy(chain, &opening)?;
-        for Real { tx, .. } in with(Strategy::Inject) {
-            let mut after = tx.pre.clone();
-            after.apply(&tx.outcome);
-            after.fill(&injected);
-            injected = after;
-        }
-        self.copy(chain, &injected)?;
-        self.synchronise(chain, followed)?;
+        // A word that a replay writes must not have its closing value yet, or the transaction
+        // would take effect twice.
+        let closing = closing::of(&chain.fork, followed)?;
+        let written: HashSet<_> =
+            replays.iter().flat_map(|real| &real.tx.outcome.writes).map(|write| write.0).collect();
+        self.copy_some(chain, &closing, |(key, _)| !written.contains(key))?;
 
         // Otherwise each transaction would get a block of its own.
         let automine = self.call("anvil_getAutomine", json!([]))?
@@ -177,51 +175,17 @@ impl Driver {
             self.replayed.insert(tx.hash, ());
             keep_changed(chain, &tx.outcome);
         }
-        replayed.and_then(|()| self.learn(chain))
+        replayed.and_then(|()| self.learn(chain))?;
+        let later = closing::written_after_replays(followed);
+        self.copy_some(chain, &closing, |(key, value)| {
+            written.contains(key) && later.get(key) == Some(value)
+        })
     }
 
-    /// Copies what the adapters' probes read of a contract, or of one market.
-    pub(super) fn copy_probed(
-        &self,
-        chain: &mut Chain,
-        contract: Address,
-        market: Option<B256>,
-    ) -> Result<()> {
-        let fork = chain.fork.clone();
-        let mut call = |to, input| {
-            let (run, reads) = fork.probe(&Tx::raw(Address::ZERO, to, input))?;
-            if run.outcome.success != Some(true) || run.output.is_empty() {
-                return Ok(None);
-            }
-            let mut read: World = reads.into_iter().collect();
-            read.accounts.retain(|_, account| account.has_code());
-            self.copy(chain, &read).map(|()| Some(run.output))
-        };
-        let mut adapters = fork.settings.router.adapters.iter();
-        adapters.try_for_each(|adapter| adapter.probe(contract, market, &mut call))
-    }
-
-    /// Copies the state of feeds, and of the markets that the user has not changed.
-    fn synchronise(&self, chain: &mut Chain, followed: &Followed) -> Result<()> {
-        let (watch, router) = (chain.fork.watch_list(), &chain.fork.settings.router);
-        let listed = watch.contracts().flat_map(|(contract, watched)| {
-            let unchanged = watched.markets.iter().filter(|it| *it.1 == Interest::Watched);
-            let markets = unchanged.map(|it| Some(*it.0)).chain(watched.whole.map(|_| None));
-            markets.map(move |market| (contract, market))
-        });
-        // A contract that is watched as a whole does not list its markets.
-        let logged = followed.real.iter().flat_map(|real| &real.tx.outcome.logs).flat_map(|log| {
-            let unchanged =
-                |market: &B256| watch.interest_in(log, &[*market]) == Some(Interest::Watched);
-            router
-                .markets(log)
-                .into_iter()
-                .filter(unchanged)
-                .map(|it| (log.address, Some(it)))
-                .collect_vec()
-        });
-        let all = listed.chain(logged).unique().collect_vec();
-        all.into_iter().try_for_each(|(contract, market)| self.copy_probed(chain, contract, market))
+    /// Copies what the adapters' probes read of a contract.
+    pub(super) fn copy_probed(&self, chain: &mut Chain, contract: Address) -> Result<()> {
+        let probed = closing::probed(&chain.fork, contract, None)?;
+        self.copy(chain, &probed)
     }
 
     fn replay(&self, chain: &Chain, followed: &Followed, replays: &[&Real]) -> Result<()> {

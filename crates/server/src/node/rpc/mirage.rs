@@ -147,7 +147,7 @@ fn set_feed(request: &Request<'_>) -> Answer {
     request.update(|chain| {
         chain.fork.set_feed(feed, Reading { answer, age: age.map(|age| age.to()) })?;
         if let Some(driver) = &chain.shared.clone().driver {
-            driver.copy_probed(chain, feed, None)?;
+            driver.copy_probed(chain, feed)?;
         }
         let fields = || json!({ "block": chain.number(), "feed": feed, "answer": answer.map(|it| it.to_string()), "age": age.map(|it| it.to::<u64>()), "overridden": true });
         if !chain.is_branch() {
