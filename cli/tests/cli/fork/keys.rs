@@ -103,3 +103,40 @@ fn an_impersonated_accounts_real_transactions_still_run() {
         assert_eq!((fork.balance(FRIEND), nonce()), (U256::from(63), json!("0x4")), "{mode}");
     }
 }
+
+#[test]
+fn impersonated_transactions_outlast_a_reorganisation_that_moves_the_owners() {
+    let (sandbox, anvil) = (Sandbox::new(), Anvil::start(&[]));
+    let whale = Address::repeat_byte(0x88);
+    let pay = |wei: u64| json!({ "from": whale, "to": FRIEND, "value": hex(wei) });
+    anvil.rpc("anvil_setBalance", json!([whale, hex(1 << 62)]));
+    anvil.rpc("anvil_impersonateAccount", json!([whale]));
+    anvil.mine();
+    let fork = Fork::following(&sandbox, &anvil.url, &["--auto-impersonate"]);
+    let snapshot = anvil.rpc("evm_snapshot", json!([]));
+    fork.step(&anvil);
+    let first = fork.send(pay(1));
+    for wei in [0x100, 0x200, 0x400] {
+        anvil.send(pay(wei));
+    }
+    fork.step(&anvil);
+    let second = fork.send(pay(2));
+    fork.step(&anvil);
+    let pending = fork.send(pay(4));
+    drop(fork);
+
+    // The owner now spends the nonce of the first, and no longer those before the second.
+    anvil.rpc("evm_revert", json!([snapshot]));
+    anvil.send(pay(0x10));
+    anvil.rpc("anvil_mine", json!([4]));
+    let fork = Fork::following(&sandbox, &anvil.url, &[]);
+    fork.catch_up(&anvil);
+    let blocks = [first, second, pending].map(|hash| fork.receipt(hash)["blockNumber"].take());
+    assert_eq!(blocks, ["0x3", "0x4", "0x5"]);
+    let trace = fork.rpc("debug_traceTransaction", json!([second, { "tracer": "callTracer" }]));
+    assert_eq!(trace["value"], "0x2");
+    anvil.send(pay(0x20));
+    fork.step(&anvil);
+    assert_eq!(fork.balance(FRIEND), U256::from(0x37));
+    assert_eq!(fork.rpc("eth_getTransactionCount", json!([whale, "latest"])), "0x5");
+}

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use alloy_consensus::Transaction as _;
+use alloy_primitives::Address;
 use revm::context::result::InvalidTransaction as Invalid;
 use shadowtest_evm::exec::{Run, fees, run_unrewarded};
-use shadowtest_evm::{Error, EvmEnv, Read, Result, State};
+use shadowtest_evm::{Error, EvmEnv, Outcome, Read, Result, State};
 use shadowtest_recording::Transaction;
 
 use super::BlockExecutor;
@@ -21,14 +22,18 @@ impl BlockExecutor<'_> {
         for entry in waiting.0.iter() {
             let mut next = Some(entry);
             while let Some(entry @ (place, action)) = next.take() {
+                let mut taken = action.clone();
                 match action {
                     Action::Set(setting) => setting.make(&mut self.dirty, &self.upstream)?,
                     Action::Block(_) => {
                         queue.0.remove(place);
                         return Ok(done);
                     }
-                    Action::Send(tx) => match self.include(tx, env) {
-                        Ok(()) => next = early.remove(&(tx.sender, tx.envelope.nonce() + 1)),
+                    Action::Send(tx) => match self.include(tx, env, waits_behind(tx, &early)) {
+                        Ok(()) => {
+                            next = early.remove(&(tx.sender, tx.envelope.nonce() + 1));
+                            taken = self.as_mined(tx).unwrap_or(taken);
+                        }
                         Err(Error::Rejected(reason)) if may_become_valid(&reason) => {
                             early.insert((tx.sender, tx.envelope.nonce()), entry);
                             continue;
@@ -44,13 +49,41 @@ impl BlockExecutor<'_> {
                     },
                 }
                 queue.0.remove(place);
-                done.push(action.clone());
+                done.push(taken);
             }
         }
         Ok(done)
     }
 
-    fn include(&mut self, local: &Transaction, env: &EvmEnv) -> Result<()> {
+    /// The action for an impersonated transaction that has just been included. It has the
+    /// transaction's status, which shows after a reorganisation that its nonce was once due.
+    fn as_mined(&self, local: &Transaction) -> Option<Action> {
+        let (included, _) = self.followed.local.last().filter(|_| is_impersonated(local))?;
+        let outcome = Outcome { success: included.outcome.success, ..Outcome::default() };
+        Some(Action::Send(Transaction { outcome, ..local.clone() }.into()))
+    }
+
+    /// Includes a transaction. An impersonated account shares its nonces with its owner, whose real
+    /// transactions a reorganisation moves. So its transaction runs with a nonce that the owner has
+    /// since spent, and with one that was due before, unless it `waits` behind an earlier one.
+    fn include(&mut self, local: &Transaction, env: &EvmEnv, waits: bool) -> Result<()> {
+        if !is_impersonated(local) {
+            return self.apply_local(local, env);
+        }
+        let (sender, nonce, before) = (local.sender, local.envelope.nonce(), self.dirty.clone());
+        let shown = self.state().account(sender)?.map_or(0, |account| account.nonce);
+        if nonce < shown || (nonce > shown && local.outcome.success.is_some() && !waits) {
+            self.set_nonce(sender, nonce)?;
+        }
+        self.apply_local(local, env).inspect_err(|_| self.dirty = before)?;
+        if nonce < shown {
+            return self.set_nonce(sender, shown);
+        }
+        self.dirty.set_impersonated(sender, |spent| spent + (nonce - shown) + 1);
+        Ok(())
+    }
+
+    fn apply_local(&mut self, local: &Transaction, env: &EvmEnv) -> Result<()> {
         let last = self.followed.local.last().map(|(last, _)| last);
         let used = last.map_or(0, |last| last.cumulative_gas);
         if used.saturating_add(local.envelope.gas_limit()) > env.block_env.gas_limit {
@@ -62,9 +95,6 @@ impl BlockExecutor<'_> {
 
         self.followed.read_as_empty += self.settings.allow(&run.unknown)?;
         self.dirty.apply(&included.outcome, &self.upstream)?;
-        if is_impersonated(local) {
-            self.dirty.set_impersonated(local.sender, |spent| spent + 1);
-        }
         let demoted =
             self.watch.learn(&included, &reads.into_iter().collect(), self.settings.watch_policy());
         self.followed.demoted.extend(demoted);
@@ -88,6 +118,11 @@ impl BlockExecutor<'_> {
         }
         Ok((run, reads))
     }
+}
+
+/// Whether its sender has a transaction with a lower nonce among those that are too `early`.
+fn waits_behind<T>(tx: &Transaction, early: &BTreeMap<(Address, u64), T>) -> bool {
+    early.range((tx.sender, 0)..(tx.sender, tx.envelope.nonce())).next().is_some()
 }
 
 /// Whether a later block may take the transaction, so that it stays pending as on a real chain.
