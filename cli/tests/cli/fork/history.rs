@@ -14,6 +14,18 @@ fn pay(node: &Client, from: Address, wei: u64) -> B256 {
     node.send(json!({ "from": from, "to": FRIEND, "value": hex(wei) }))
 }
 
+#[track_caller]
+fn refuses_history(branch: &Client, block: &str, transaction: B256) {
+    for (method, params) in [
+        ("eth_getBlockByNumber", json!([block, false])),
+        ("eth_getLogs", json!([{ "fromBlock": block, "toBlock": block }])),
+        ("eth_getTransactionReceipt", json!([transaction])),
+    ] {
+        let error = branch.refuses(method, params, "block").to_string();
+        assert!(error.contains("has since gone back") || error.contains("has replaced"), "{error}");
+    }
+}
+
 fn friend_before(fork: &Fork, transaction: B256) -> u64 {
     let trace =
         fork.rpc("debug_traceTransaction", json!([transaction, { "tracer": "prestateTracer" }]));
@@ -47,6 +59,8 @@ fn every_block_since_the_fork_keeps_its_state_and_traces() {
     let fork = Fork::following(&sandbox, &anvil.url, &[]);
     check(&fork);
     assert_eq!([local, real, own].map(|hash| friend_before(&fork, hash)), [1, 3, 7]);
+    let mid_block = json!([{ "to": FRIEND }, "0x2", { "txIndex": "0x0" }]);
+    fork.refuses("debug_traceCall", mid_block, "`txIndex` is not supported");
     check(&Client(super::parse(fork.rpc("mirage_createBranch", json!([]))["url"].take())));
 }
 
@@ -56,7 +70,7 @@ fn a_revert_rewrites_history_and_counts_but_not_a_branchs() {
     let fork = Fork::following(&sandbox, &anvil.url, &["--mode", "none"]);
     pay(&fork, anvil.accounts[9], 1);
     let snapshot = fork.rpc("evm_snapshot", json!([]));
-    pay(&fork, anvil.accounts[9], 2);
+    let undone = pay(&fork, anvil.accounts[9], 2);
     fork.rpc("anvil_mine", json!([140]));
     assert_eq!(fork.balance_at(FRIEND, 2), 3);
     let branch = Client(super::parse(fork.rpc("mirage_createBranch", json!([]))["url"].take()));
@@ -69,6 +83,26 @@ fn a_revert_rewrites_history_and_counts_but_not_a_branchs() {
     fork.rpc("anvil_mine", json!([140]));
     assert_eq!([2, 3].map(|block| fork.balance_at(FRIEND, block)), [5, 5]);
     branch.refuses("eth_getBalance", json!([FRIEND, "0x3"]), "has since gone back");
+    refuses_history(&branch, "0x2", undone);
+}
+
+#[test]
+fn a_reorganisation_never_gives_a_branch_the_new_blocks() {
+    let (sandbox, anvil) = (Sandbox::new(), Anvil::start(&[]));
+    let fork = Fork::following(&sandbox, &anvil.url, &[]);
+    let snapshot = anvil.rpc("evm_snapshot", json!([]));
+    let real = pay(&Client::of(&anvil), anvil.accounts[1], 1);
+    anvil.rpc("anvil_mine", json!([70]));
+    fork.catch_up(&anvil);
+    let branch = Client(super::parse(fork.rpc("mirage_createBranch", json!([]))["url"].take()));
+    assert!(branch.receipt(real).is_object() && branch.receipt(B256::ZERO).is_null());
+    let recent = branch.block(hex(60));
+
+    anvil.rpc("evm_revert", json!([snapshot]));
+    pay(&Client::of(&anvil), anvil.accounts[2], 2);
+    fork.step(&anvil);
+    refuses_history(&branch, "0x1", real);
+    assert_eq!(branch.block(hex(60)), recent);
 }
 
 #[test]

@@ -68,8 +68,11 @@ impl History<'_> {
     /// The patches of a range of blocks that differ from upstream's, in order.
     pub(crate) fn patches(&self, first: u64, last: u64) -> Result<Vec<BlockPatch>> {
         let in_memory = self.chain.blocks.get_min().map_or(u64::MAX, |oldest| oldest.0);
-        let mut patches =
-            lock(&self.chain.shared.store).patches(first..in_memory.min(last.saturating_add(1)))?;
+        let stored = first..in_memory.min(last.saturating_add(1));
+        let mut patches = match stored.clone().next_back() {
+            Some(newest) => self.chain.store_with(newest)?.patches(stored)?,
+            None => Vec::new(),
+        };
         let recent = self.chain.blocks.range(first..).take_while(|(number, _)| **number <= last);
         patches.extend(recent.map(|(_, mined)| &mined.patch).filter(|it| !it.is_none()).cloned());
         Ok(patches)
@@ -82,12 +85,14 @@ impl History<'_> {
         if let Some(view) = recent.find(|view| view.find(hash).is_some()) {
             return Ok(Some(view.clone()));
         }
+        if self.chain.fork.pending().any(|tx| tx.hash == hash) {
+            return Ok(None);
+        }
         let stored = lock(&self.chain.shared.store)
             .find(hash)?
             .filter(|number| *number <= self.chain.number());
         let view = match stored {
             Some(number) => self.patch(number)?.map(|patch| Arc::new(patch.view([].iter()))),
-            None if self.chain.fork.pending().any(|tx| tx.hash == hash) => None,
             None => self
                 .chain
                 .shared
@@ -97,7 +102,7 @@ impl History<'_> {
                 .transpose()?
                 .flatten(),
         };
-        Ok(view.filter(|view| view.find(hash).is_some()))
+        self.unless_lost(view.filter(|view| view.find(hash).is_some()))
     }
 
     /// The number of its block with this hash.
@@ -111,7 +116,22 @@ impl History<'_> {
         let found = stored
             .map_or_else(|| self.chain.shared.source.find_block(hash), |number| Ok(Some(number)))?;
         let view = found.map(|number| self.view(number)).transpose()?.flatten();
-        Ok(found.filter(|_| view.is_some_and(|view| view.shown.block.hash == hash)))
+        self.unless_lost(found.filter(|_| view.is_some_and(|view| view.shown.block.hash == hash)))
+    }
+
+    /// What a search has `found`. A branch cannot say that there is nothing, if the fork or
+    /// upstream has replaced blocks that the branch does not have at hand.
+    fn unless_lost<T>(&self, found: Option<T>) -> Result<Option<T>> {
+        if found.is_none() && self.chain.is_branch() {
+            let in_memory = self.chain.blocks.get_min().map_or(0, |oldest| oldest.0);
+            if let Some(stored) = in_memory.checked_sub(1) {
+                drop(self.chain.store_with(stored)?);
+            }
+            if let Some(last) = self.last_not_at_hand(self.chain.fork.start + 1..=u64::MAX) {
+                self.check_hashes(&BTreeMap::new(), last)?;
+            }
+        }
+        Ok(found)
     }
 
     /// A block as upstream has it, which must have this hash if one is known.

@@ -1,6 +1,6 @@
 //! The fork's state after any of its blocks, from memory or from its store.
 
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 
 use alloy_primitives::B256;
 use shadowtest_evm::{Error, Result, lock};
@@ -9,6 +9,7 @@ use shadowtest_recording::Upstream;
 
 use super::chain::{BranchPoint, Chain};
 use super::history;
+use super::store::Store;
 
 /// How many accounts and slots are cached for the state after one old block.
 const CACHE: usize = 1 << 13;
@@ -43,9 +44,26 @@ impl Chain {
         if let Some(recent) = self.fork.position(number) {
             return Ok(Some(recent.head.hash));
         }
-        let (store, stored) = (lock(&self.shared.store), self.stored());
-        let is_stored = number < stored.number && store.still_has(number, stored.rewinds);
-        if is_stored { store.hash(number) } else { Ok(None) }
+        if let Some(mined) = self.blocks.get(&number) {
+            return Ok(Some(mined.patch.block.hash));
+        }
+        if !(self.fork.start..self.stored().number).contains(&number) {
+            return Ok(None);
+        }
+        self.store_with(number)?.hash(number)
+    }
+
+    /// The store, if what it has of the block `number` and earlier ones is still this chain's. A
+    /// branch shares the fork's store, which a revert or a reorganisation rewrites.
+    pub(super) fn store_with(&self, number: u64) -> Result<MutexGuard<'_, Store>> {
+        let store = lock(&self.shared.store);
+        match number < self.fork.start || store.still_has(number, self.stored().rewinds) {
+            true => Ok(store),
+            false => Err(Error::Config(format!(
+                "this branch's history around block {number} is not available: the fork has since \
+                 gone back beyond that block"
+            ))),
+        }
     }
 
     /// Undoes a reorganisation that goes back further than the checkpoints in memory, and returns
@@ -93,10 +111,7 @@ impl Chain {
     }
 
     fn load_checkpoint(&self, number: u64) -> Result<Checkpoint> {
-        let store = lock(&self.shared.store);
-        if !store.still_has(number, self.stored().rewinds) {
-            return Err(lost(number, "the fork has since gone back beyond that block"));
-        }
+        let store = self.store_with(number)?;
         let dirty = store.differences(number)?;
         let dirty = dirty.ok_or_else(|| lost(number, "the version that ran it kept 128 blocks"))?;
         let (hash, [sets, done]) = (store.hash(number)?, store.actions(number)?);

@@ -151,8 +151,11 @@ fn hash_of_block(encoded: &Bytes) -> Answer<B256> {
 }
 
 fn debug_call(Request { chain, args, .. }: &Request<'_>) -> Answer {
-    let GethDebugTracingCallOptions { tracing_options, state_overrides, block_overrides, .. } =
+    let GethDebugTracingCallOptions { tracing_options, state_overrides, block_overrides, tx_index } =
         args.optional(2)?.unwrap_or_default();
+    if tx_index.is_some() {
+        return Err(invalid("`txIndex` is not supported: a call runs after its block".into()));
+    }
     let at = args.optional(1)?.unwrap_or_default();
     let call = Simulation::new(*chain, args.get(0)?, at, state_overrides, block_overrides)?;
     Ok(json!(call.trace(|traced| traced.geth(tracing_options, None))?))
