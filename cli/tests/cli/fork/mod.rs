@@ -9,6 +9,7 @@ mod keys;
 mod markets;
 mod methods;
 mod operation;
+mod resuming;
 mod router;
 mod rpc;
 mod safety;

@@ -9,7 +9,7 @@ use shadowtest::node::Node;
 use shadowtest_testkit::defi::{Tokens, UNIT, Uniswap};
 use shadowtest_testkit::{Anvil, Proxy, Reply, Request};
 
-use super::{Client, Fork, event, eventually};
+use super::{Client, Fork, event, events, eventually};
 use crate::common::Sandbox;
 use crate::fetch::{each_trace, edited, is_diff};
 
@@ -103,6 +103,24 @@ fn a_fork_that_a_pruning_node_has_left_behind_names_the_cure() {
     eventually(|| sandbox.read("stderr").contains("mirage reset"));
     sandbox.run(&["mirage", "reset"]).passes();
     fork.step(&anvil);
+}
+
+#[test]
+fn a_pause_far_behind_is_announced_once_and_ends_only_with_progress() {
+    let (sandbox, anvil) = (Sandbox::new(), Anvil::start(&[]));
+    drop(Fork::following(&sandbox, &anvil.url, &[]));
+    anvil.rpc("anvil_mine", json!([12]));
+    let pruned = Proxy::start(&anvil.url, |request| match &*request.method {
+        "eth_getBlockByNumber" if request.params[0] == "0x1" => Reply::Error(-32000, "too old"),
+        _ => Reply::Forward,
+    });
+    let fork = Fork::following(&sandbox, &pruned.url, &[]);
+    event(&sandbox, "following_paused");
+    let polls = pruned.count("eth_blockNumber");
+    eventually(|| pruned.count("eth_blockNumber") > polls + 1);
+    drop(fork);
+    let kinds = ["block_lagging", "following_paused", "following_resumed"];
+    assert_eq!(kinds.map(|kind| events(&sandbox, kind).len()), [1, 1, 0]);
 }
 
 #[test]

@@ -73,7 +73,7 @@ pub(super) struct Shared {
     pub(super) relay: Arc<Relay>,
     pub(super) driver: Option<Driver>,
     pub(super) url: OnceLock<String>,
-    /// Whether the node started during an outage, so its state was not checked against upstream.
+    /// Whether upstream was down or behind at the start, so the state was not checked against it.
     pub(super) is_unchecked: bool,
     /// Upstream's older blocks.
     pub(super) old_blocks: Cache<u64, Arc<Recording>>,

@@ -7,6 +7,7 @@ use shadowtest_evm::Result;
 use shadowtest_mirage::{Fate, Follower, Real, Settings, Strategy};
 use shadowtest_recording::Upstream;
 
+use super::kinship::Kinship;
 use super::launch::Launch;
 use super::source::UpstreamSource;
 use super::store::{Cursor, Store};
@@ -29,9 +30,13 @@ pub fn dry_run(launch: &Launch, mut say: impl FnMut(String)) -> Result<()> {
         .then(|| Store::read_only(&path))
         .transpose()?;
     let cursor = store.as_ref().map(|store| store.get::<Cursor>("cursor")).transpose()?.flatten();
+    let fork_block = store.as_ref().map(Store::fork_block).transpose()?.flatten();
+    let is_akin = Kinship::of(&source, fork_block)? != Kinship::Other;
     let is_near = |cursor: &Cursor| {
         let gap = head.saturating_sub(cursor.head.header.number);
-        cursor.origin.is_of(upstream) && launch.section.max_gap.is_none_or(|most| gap <= most)
+        is_akin
+            && cursor.origin.is_of(upstream)
+            && launch.section.max_gap.is_none_or(|most| gap <= most)
     };
     let mut fork = match store.zip(cursor.filter(is_near)) {
         Some((store, cursor)) => {

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use shadowtest_evm::{Error, Result};
+use shadowtest_evm::{Error, Result, lock};
 use shadowtest_mirage::{Poller, Progress};
 
 use super::chain::{Chain, Pace};
 use super::hub::Hub;
+use super::kinship::Kinship;
 use super::{relay, report};
 
 /// The longest that the thread sleeps before it checks for a stop or a change of pace.
@@ -55,7 +56,7 @@ pub(super) fn run(hub: &Hub, stopping: &Arc<AtomicBool>) {
 fn poll(hub: &Hub, poller: &mut Poller) -> Result<()> {
     let (chain, began) = (hub.chain(), Instant::now());
     let progress = poller.next(&chain.fork);
-    report::head(&chain, poller.head());
+    let is_stuck = report::head(&chain, poller.head());
     // A client may have reverted, reset or detached the fork meanwhile.
     let is_unmoved = |now: &Chain| {
         now.pace() == Pace::Live
@@ -73,19 +74,42 @@ fn poll(hub: &Hub, poller: &mut Poller) -> Result<()> {
             }
         }
         Progress::Idle => {}
-        Progress::Lagging(lag) => report::lagging(&chain, lag),
+        // Upstream has given only its head, which does not show that it can serve the next block.
+        Progress::Lagging(_) if is_stuck => return Ok(()),
+        Progress::Lagging(lag) => {
+            report::lagging(&chain, lag);
+            return Ok(());
+        }
         Progress::Paused(error) => return Err(error),
     }
     report::answering(&chain);
     Ok(())
 }
 
-/// Checks state that was resumed during an outage against upstream.
+/// Checks state that was resumed while upstream was down or behind.
 fn check(chain: &Chain) -> Result<()> {
-    if !chain.origin.is_of(chain.shared.source.identify()?) {
-        let cure = "start again with the fork's own upstream, or with this one for a fork of it";
-        return Err(Error::Node(format!("upstream is another chain: {cure}")));
-    }
-    report::answering(chain);
-    Ok(())
+    let source = &chain.shared.source;
+    let fork_block = lock(&chain.shared.store).fork_block()?;
+    let kinship = match chain.origin.is_of(source.identify()?) {
+        true => Kinship::of(source, fork_block)?,
+        false => Kinship::Other,
+    };
+    let problem = match kinship {
+        Kinship::Other => {
+            "upstream is another chain: start again with the fork's own upstream, or with this one \
+             for a fork of it"
+        }
+        Kinship::Unknown => {
+            "upstream has not reached the block that the fork began at: if it is another chain, \
+             start again with the fork's own upstream, or run `shadowtest mirage reset`"
+        }
+        Kinship::Same | Kinship::Reorganised => {
+            // A live fork has resumed only once a poll has succeeded.
+            if chain.pace() != Pace::Live {
+                report::answering(chain);
+            }
+            return Ok(());
+        }
+    };
+    Err(Error::Node(problem.into()))
 }

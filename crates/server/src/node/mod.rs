@@ -15,6 +15,7 @@ mod folder;
 mod follow;
 mod history;
 mod hub;
+mod kinship;
 mod launch;
 mod mined;
 mod open;

@@ -1,6 +1,6 @@
 //! Resuming from what was saved, or forking afresh.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use quick_cache::sync::Cache;
@@ -13,6 +13,7 @@ use super::chain::{Chain, Pace, Shared};
 use super::controls::Controls;
 use super::drive::Driver;
 use super::events::Events;
+use super::kinship::Kinship;
 use super::launch::Launch;
 use super::mined::{BlockPatch, Mined};
 use super::origin::ForkOrigin;
@@ -41,18 +42,22 @@ pub(super) fn open(launch: Launch) -> Result<(Chain, Vec<String>)> {
     let settings = launch.settings(origin.upstream_id, &catalog)?;
 
     // Another upstream or starting point is another fork, and each keeps its own state.
-    let parked = match saved.filter(|saved| !saved.resumes_as(&origin)) {
-        Some(other) => Some(reached.clone().and_then(|_| Store::park(&path, &other.name()))?),
-        None => None,
+    let is_candidate = saved.as_ref().is_some_and(|saved| saved.resumes_as(&origin));
+    let chosen = match &reached {
+        Ok(_) => choose(&source, &path, is_candidate, &origin)?,
+        Err(_) if is_candidate => Some((Kinship::Unknown, path.clone())),
+        Err(error) => return Err(error.clone()),
     };
-    if !path.exists() {
-        Store::unpark(&path, &origin.name())?;
+    let is_current = chosen.as_ref().is_some_and(|(_, file)| *file == path);
+    let parked = saved.filter(|_| !is_current).map(|other| park(&path, &other)).transpose()?;
+    if let Some((_, file)) = chosen.as_ref().filter(|_| !is_current) {
+        Store::unpark(file, &path)?;
     }
     let store = Store::open(&path)?;
     let (cursor, stats) = (store.get::<Cursor>("cursor")?, store.get("stats")?.unwrap_or_default());
     let shared = Arc::new(Shared {
         stats: Mutex::new(stats),
-        is_unchecked: reached.is_err(),
+        is_unchecked: chosen.is_some_and(|(kinship, _)| kinship == Kinship::Unknown),
         ..Shared::new(launch, source, catalog, driver, &origin, Arc::new(store.into()))?
     });
     let chain = match cursor {
@@ -64,15 +69,38 @@ pub(super) fn open(launch: Launch) -> Result<(Chain, Vec<String>)> {
             chain
         }
     };
-    if let Some(kept) = parked {
+    if let Some((kept, settings)) = parked {
         let reason = "the saved state is of another upstream, starting block, mode or Anvil";
-        let message = format!(
-            "{reason}: it is kept in {}, and resumes with its own settings",
-            kept.display()
-        );
+        let file = kept.display();
+        let message = format!("{reason}: it is kept in {file}, and resumes with {settings}");
         announce_reset(&chain, reason, &message, kept);
     }
     Ok((chain, notes))
+}
+
+/// The file whose state best suits upstream, of those with the settings of `origin`. They are the
+/// parked ones, and before them the one at `path` if that `is_candidate`.
+fn choose(
+    source: &UpstreamSource,
+    path: &Path,
+    is_candidate: bool,
+    origin: &ForkOrigin,
+) -> Result<Option<(Kinship, PathBuf)>> {
+    let (current, mut suitable) = (is_candidate.then(|| path.to_owned()), Vec::new());
+    for file in current.into_iter().chain(Store::parked(path, &origin.name())?) {
+        match Kinship::of(source, Store::open(&file)?.fork_block()?).unwrap_or(Kinship::Unknown) {
+            Kinship::Same => return Ok(Some((Kinship::Same, file))),
+            Kinship::Other => {}
+            kinship => suitable.push((kinship, file)),
+        }
+    }
+    Ok(suitable.into_iter().min_by_key(|(kinship, _)| *kinship))
+}
+
+/// Parks the state at `path`. Returns where it is kept, and the settings that resume it.
+fn park(path: &Path, origin: &ForkOrigin) -> Result<(PathBuf, String)> {
+    let settings = origin.resuming(Store::open(path)?.fork_block()?);
+    Ok((Store::park(path, &origin.name())?, settings))
 }
 
 fn resume(
@@ -224,6 +252,7 @@ pub(super) fn fork_afresh(
 ) -> Result<String> {
     let old = chain.shared.clone();
     let (mut launch, mut source) = (old.launch.clone(), old.source.clone());
+    let is_moved = url.is_some();
     if let Some(url) = url {
         (launch.section.rpc_url, launch.section.ws_url) = (Some(url.into()), None);
         source = UpstreamSource::open(&launch)?.into();
@@ -246,8 +275,12 @@ pub(super) fn fork_afresh(
 
     let kept = lock(&shared.store).copy_aside()?;
     let (number, file) = (chain.number(), kept.display());
-    let message =
+    let mut message =
         format!("{reason}: forked afresh at block {number}, and kept the old state in {file}");
+    if is_moved {
+        let settings = chain.origin.resuming(Some(chain.fork.head().into()));
+        message += &format!("; after a stop, the new fork resumes with {settings}");
+    }
     announce_reset(chain, reason, &message, kept);
     Ok(message)
 }

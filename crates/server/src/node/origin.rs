@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use shadowtest_mirage::Mode;
 
 use super::drive::Driver;
+use super::kinship::ForkBlock;
 use super::launch::Launch;
 
 /// The upstream and settings that a fork began with.
@@ -64,6 +65,21 @@ impl ForkOrigin {
     pub(super) fn name(&self) -> String {
         let key = serde_json::json!([self.upstream_id, self.identity, self.settings()]);
         format!("{}-{}", self.upstream_id, hex::encode(&keccak256(key.to_string())[..6]))
+    }
+
+    /// The settings that resume its state, in words. Upstream's URL is never kept, so upstream is
+    /// named by its chain id and the fork's `block`.
+    pub(super) fn resuming(&self, block: Option<ForkBlock>) -> String {
+        let Asked { from_block, is_static, anvil, .. } = self.asked;
+        let block = block.map(|it| format!(" whose block {} is {}", it.number, it.hash));
+        format!(
+            "an upstream of chain {}{}, {}, {}`--mode none`, and {}",
+            self.upstream_id,
+            block.unwrap_or_default(),
+            from_block.map_or("no `--from-block`".into(), |it| format!("`--from-block {it}`")),
+            if is_static { "" } else { "no " },
+            if anvil.is_some() { "the same `--anvil-url`" } else { "no `--anvil-url`" },
+        )
     }
 
     /// What `anvil_metadata` calls the id of an instance, which a reset changes.

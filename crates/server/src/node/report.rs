@@ -19,8 +19,10 @@ pub(super) fn received(chain: &Chain, fetched: &FetchedBlock) {
     chain.shared.events.log(Level::Info, "block_received", fields);
 }
 
-pub(super) fn head(chain: &Chain, head: u64) {
-    lock(&chain.shared.stats).upstream_head = head;
+/// Notes upstream's head, and returns whether the fork is paused with no news of upstream.
+pub(super) fn head(chain: &Chain, head: u64) -> bool {
+    let mut stats = lock(&chain.shared.stats);
+    std::mem::replace(&mut stats.upstream_head, head) == head && stats.paused.is_some()
 }
 
 pub(super) fn lagging(chain: &Chain, lag: u64) {

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use shadowtest_evm::{At, Result};
+use shadowtest_recording::files;
 
 use super::Store;
 
@@ -21,25 +22,36 @@ impl Store {
         rename(path, &aside).map(|()| aside)
     }
 
-    /// Moves the closed store at `path` to where [`Self::unpark`] finds it by its `name`.
+    /// Moves the closed store at `path` to where [`Self::parked`] finds it by its `name`.
     pub(in crate::node) fn park(path: &Path, name: &str) -> Result<PathBuf> {
-        let parked = named(path, name);
-        rename(&parked, &dated(path))?;
+        // Forks of chains that share a first block have one name.
+        let parked = dated(&path.with_extension(format!("{name}.old")));
         rename(path, &parked).map(|()| parked)
     }
 
-    /// Brings back the store that was parked under this `name`, if there is one.
-    pub(in crate::node) fn unpark(path: &Path, name: &str) -> Result<()> {
-        rename(&named(path, name), path)
+    /// The stores that were parked beside `path` under this `name`, newest first.
+    pub(in crate::node) fn parked(path: &Path, name: &str) -> Result<Vec<PathBuf>> {
+        let (folder, start) = (files::folder_of(path), path.with_extension(format!("{name}.")));
+        let start = start.file_name().unwrap_or_default().to_string_lossy();
+        let mut parked = Vec::new();
+        for entry in fs::read_dir(folder).io_at(folder)? {
+            let name = entry.io_at(folder)?.file_name().to_string_lossy().into_owned();
+            if name.starts_with(&*start) && name.ends_with(".old") {
+                parked.push(folder.join(name));
+            }
+        }
+        parked.sort_by(|one, other| other.cmp(one));
+        Ok(parked)
+    }
+
+    /// Brings a `parked` store back to `path`.
+    pub(in crate::node) fn unpark(parked: &Path, path: &Path) -> Result<()> {
+        rename(parked, path)
     }
 }
 
-fn named(path: &Path, name: &str) -> PathBuf {
-    path.with_extension(format!("{name}.old"))
-}
-
 fn dated(path: &Path) -> PathBuf {
-    named(path, &jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string())
+    path.with_extension(format!("{}.old", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ")))
 }
 
 /// Moves the store at `from`, if there is one.

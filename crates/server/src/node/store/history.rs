@@ -44,6 +44,11 @@ impl Store {
         })
     }
 
+    /// Whether it has the table, which a store of version 1 lacks until it is opened for writing.
+    pub(super) fn has_history(&self) -> Result<bool> {
+        self.attempt(|database| Ok(database.table_exists(None, "history")?))
+    }
+
     /// The hash of the fork's block `number`, if that block has a row.
     pub(in crate::node) fn hash(&self, number: u64) -> Result<Option<B256>> {
         self.attempt(|database| {

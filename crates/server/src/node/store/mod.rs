@@ -22,6 +22,7 @@ use shadowtest_mirage::{
 use shadowtest_recording::{Block, Upstream};
 
 use super::chain::{Chain, Shared};
+use super::kinship::ForkBlock;
 use super::mined::{BlockPatch, Local, Mined};
 use super::origin::ForkOrigin;
 
@@ -133,6 +134,25 @@ impl Store {
                 .query_row([hash.0], |row| row.get::<_, i64>(0))
                 .optional()?
                 .map(i64::cast_unsigned))
+        })
+    }
+
+    /// The block that the saved fork began at, unless an earlier version did not keep it.
+    pub(super) fn fork_block(&self) -> Result<Option<ForkBlock>> {
+        let Some(Cursor { start, forked, .. }) = self.get("cursor")? else { return Ok(None) };
+        if forked.header.number == start {
+            return Ok(Some(ForkBlock::from(&*forked)));
+        }
+        let recent = self.attempt(|database| {
+            let query = "SELECT value FROM entries WHERE part = 'checkpoints' AND key = ?";
+            let text = database.query_row(query, [start.to_string()], |row| row.get(0));
+            let text: Option<String> = text.optional()?;
+            Ok(text.as_deref().map(serde_json::from_str::<StoredCheckpoint>).transpose()?)
+        })?;
+        Ok(match recent {
+            Some(checkpoint) => Some(ForkBlock::from(&*checkpoint.forked)),
+            None if !self.has_history()? => None,
+            None => self.hash(start)?.map(|hash| ForkBlock { number: start, hash, parent: None }),
         })
     }
 
