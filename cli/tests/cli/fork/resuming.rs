@@ -73,8 +73,8 @@ fn the_settings_that_resume_a_reset_to_another_node_are_named() {
 
     assert!(Fork::following(&sandbox, &first.url, &[]).balance(FRIEND).is_zero());
     let settings = format!(
-        "resumes with an upstream of chain 31337 whose block 5 is {}, no `--from-block`, no \
-         `--mode none`, and no `--anvil-url`",
+        "resumes with an upstream of chain 31337 whose block 5 is {}, without `--from-block`, \
+         without `--mode none`, and without `--anvil-url`",
         Client::of(&second).block("0x5")["hash"].as_str().unwrap()
     );
     let said = sandbox.read("stderr");

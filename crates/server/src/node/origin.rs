@@ -73,12 +73,13 @@ impl ForkOrigin {
         let Asked { from_block, is_static, anvil, .. } = self.asked;
         let block = block.map(|it| format!(" whose block {} is {}", it.number, it.hash));
         format!(
-            "an upstream of chain {}{}, {}, {}`--mode none`, and {}",
+            "an upstream of chain {}{}, {}, {} `--mode none`, and {}",
             self.upstream_id,
             block.unwrap_or_default(),
-            from_block.map_or("no `--from-block`".into(), |it| format!("`--from-block {it}`")),
-            if is_static { "" } else { "no " },
-            if anvil.is_some() { "the same `--anvil-url`" } else { "no `--anvil-url`" },
+            from_block
+                .map_or("without `--from-block`".into(), |it| format!("with `--from-block {it}`")),
+            if is_static { "with" } else { "without" },
+            if anvil.is_some() { "with the same `--anvil-url`" } else { "without `--anvil-url`" },
         )
     }
 
