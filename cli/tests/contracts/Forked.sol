@@ -2,7 +2,7 @@
 pragma solidity 0.8.39;
 
 /// @notice The cheatcodes that these contracts use.
-interface Vm {
+interface IVm {
     function createSelectFork(string calldata url, bytes32 transaction) external returns (uint256);
     function transact(bytes32 transaction) external;
     function broadcast() external;
@@ -11,7 +11,7 @@ interface Vm {
     function envUint(string calldata name) external view returns (uint256);
 }
 
-Vm constant VM = Vm(0x7109709ECfa91a80626fF3989D68f67F5b1DD12D);
+IVm constant VM = IVm(0x7109709ECfa91a80626fF3989D68f67F5b1DD12D);
 address constant FRIEND = 0x7777777777777777777777777777777777777777;
 
 error OtherBalance(uint256 balance);
