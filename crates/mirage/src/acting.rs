@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use alloy_consensus::{SignableTransaction, Transaction as _, TxEip1559, TxLegacy};
 use alloy_eips::Encodable2718;
-use alloy_primitives::{Address, B256, Bytes, Signature, TxKind, U256};
+use alloy_primitives::{Address, B256, Bytes, TxKind, U256};
 use revm::context::TxEnv;
 use revm::context::result::InvalidTransaction as Invalid;
 use shadowtest_evm::abi::{Abi, calldata};
@@ -17,6 +17,7 @@ use shadowtest_recording::{Envelope, Signed, Transaction};
 use crate::action::{Action, StateOverride};
 use crate::classify::Class;
 use crate::follower::Follower;
+use crate::impersonation::stand_in_signature;
 use crate::router::Interest;
 
 /// How many local transactions can be pending.
@@ -95,15 +96,6 @@ impl Tx {
         };
         Transaction::new(from, signed.into())
     }
-}
-
-/// A fake signature for a sender without a key. It keeps different senders' hashes apart.
-pub fn stand_in_signature(sender: Address) -> Signature {
-    Signature::new(sender.into_word().into(), U256::ONE, false)
-}
-
-pub(crate) fn is_impersonated(tx: &Transaction) -> bool {
-    matches!(&tx.envelope, Envelope::BuiltIn(it) if *it.signature() == stand_in_signature(tx.sender))
 }
 
 impl Follower {

@@ -16,6 +16,7 @@ mod fetched_block;
 mod followed;
 mod follower;
 mod hybrid;
+mod impersonation;
 mod l1_fee;
 mod live;
 mod recordings;
@@ -26,7 +27,7 @@ mod self_test;
 mod settings;
 pub mod strategy_file;
 
-pub use self::acting::{Tx, stand_in_signature};
+pub use self::acting::Tx;
 pub use self::action::{Action, Actions, StateOverride};
 pub use self::agent::{Agent, Attempt};
 pub use self::cache::Pinned;
@@ -39,6 +40,7 @@ pub use self::fetched_block::FetchedBlock;
 pub use self::followed::{Divergence, Fate, Followed, Real};
 pub use self::follower::{Checkpoint, Follower, Position, RECENT_BLOCKS, local_env};
 pub use self::hybrid::HybridDB;
+pub use self::impersonation::stand_in_signature;
 pub use self::live::{Poller, Progress};
 pub use self::recordings::Recordings;
 pub use self::router::{

@@ -10,8 +10,8 @@ use shadowtest_evm::{Error, EvmEnv, Outcome, Read, Result, State};
 use shadowtest_recording::Transaction;
 
 use super::BlockExecutor;
-use crate::acting::is_impersonated;
 use crate::action::{Action, Actions};
+use crate::impersonation::is_impersonated;
 use crate::settings::Mode;
 
 impl BlockExecutor<'_> {

@@ -12,8 +12,8 @@ use shadowtest_evm::exec::execute;
 use shadowtest_evm::{Account, Field, Key, Result, Rules, State, World, bytecode, lock, noting};
 use shadowtest_recording::{Block, Detail, Pin, Recording, Signed, Transaction, Upstream};
 
-use crate::acting::stand_in_signature;
 use crate::follower::Follower;
+use crate::impersonation::stand_in_signature;
 use crate::settings::Settings;
 
 pub(super) const POOLS: [Address; 2] = [Address::repeat_byte(0xa0), Address::repeat_byte(0xa1)];
