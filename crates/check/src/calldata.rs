@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 /// Arrays are followed only this far, whatever length they claim.
 const MAX_ITEMS: usize = 16;
 
+/// How many words are followed of bytes that have no known type.
+const MAX_UNTYPED: usize = 64;
+
 /// The groups in which calls are counted. Real bots send all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Form {
@@ -33,6 +36,8 @@ pub(crate) enum WordKind {
     Left(usize),
     /// An offset or a length.
     Position,
+    /// A word of bytes that have no known type.
+    Untyped,
 }
 
 impl Form {
@@ -84,7 +89,7 @@ impl WordKind {
     pub(super) fn fit(self, word: U256) -> U256 {
         match self {
             Self::Address => Self::Uint(160).fit(word),
-            Self::Uint(256) | Self::Position => word,
+            Self::Uint(256) | Self::Position | Self::Untyped => word,
             Self::Uint(bits) => word & (U256::MAX >> (256 - bits)),
             Self::Int(bits) => (word << (256 - bits)).arithmetic_shr(256 - bits),
             Self::Left(bits) => word & (U256::MAX << (256 - bits)),
@@ -97,6 +102,17 @@ pub(super) fn words(types: &[DynSolType], input: &[u8]) -> Vec<(usize, WordKind)
     let mut words = Vec::new();
     walk(types, input, 4, &mut |at, kind| words.push((at, kind)));
     words
+}
+
+/// The whole words of bytes that have no known type. If they look like a call, the words are those
+/// of its arguments.
+pub(super) fn untyped(bytes: &[u8]) -> impl Iterator<Item = (usize, WordKind)> {
+    let start = if bytes.len() % 32 == 4 { 4 } else { 0 };
+    let words = (start..bytes.len().saturating_sub(31)).step_by(32).take(MAX_UNTYPED);
+    words.map(|at| match read(bytes, at).bit_len() {
+        140..=160 => (at, WordKind::Address),
+        _ => (at, WordKind::Untyped),
+    })
 }
 
 pub(super) fn read(input: &[u8], at: usize) -> U256 {
@@ -146,10 +162,13 @@ fn walk_one(
         }),
         DynSolType::Bytes | DynSolType::String => {
             position(input, at, visit).is_some_and(|length| {
-                let content = (at + 32..at + 32 + length).step_by(32).take(MAX_ITEMS);
-                content
-                    .filter(|at| at + 32 <= input.len())
-                    .for_each(|at| visit(at, WordKind::Left(256)));
+                let content = input.get(at + 32..at + 32 + length).unwrap_or_default();
+                untyped(content).for_each(|(offset, kind)| visit(at + 32 + offset, kind));
+                // Text and packed fields end in a part of a word.
+                let last = at + 32 + length / 32 * 32;
+                if !matches!(length % 32, 0 | 4) && last + 32 <= input.len() {
+                    visit(last, WordKind::Left(256));
+                }
                 at + 32 + length <= input.len()
             })
         }

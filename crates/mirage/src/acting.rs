@@ -190,7 +190,11 @@ impl Follower {
 
     /// Makes `tx` the message of a call. On a rollup, its rules apply but its fees are waived.
     pub fn as_call(&self, tx: TxEnv) -> Message {
-        Message { tx, rollup: self.chain().rollup.map(|_| Rollup::Charged(Charges::default())) }
+        Message {
+            tx,
+            rollup: self.chain().rollup.map(|_| Rollup::Charged(Charges::default())),
+            ..Message::default()
+        }
     }
 
     /// The chain whose fees and pace local blocks have.

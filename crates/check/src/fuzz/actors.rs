@@ -26,7 +26,7 @@ pub(super) struct Actor {
 }
 
 /// Every actor. The three people, who have keys, come first.
-pub(super) static ACTORS: LazyLock<[Actor; 9]> = LazyLock::new(|| {
+pub(super) static ACTORS: LazyLock<[Actor; 11]> = LazyLock::new(|| {
     // The people have both odd and even addresses: a mask that drops the lowest bit shows only on
     // an odd address, and one that sets that bit only on an even one.
     let person = |name, odd: bool| {
@@ -54,6 +54,8 @@ pub(super) static ACTORS: LazyLock<[Actor; 9]> = LazyLock::new(|| {
         contract("gas-shower", &[GAS, PUSH1, 0, MSTORE, PUSH1, 32, PUSH1, 0, LOG0]),
         // This code is a placeholder: each step gives the reenterer its own `reentering_code`.
         contract("reenterer", &[STOP, STOP]),
+        contract("stand-in-a", &[]),
+        contract("stand-in-b", &[]),
     ]
 });
 
@@ -69,6 +71,11 @@ pub(super) fn reenterer() -> Address {
     ACTORS[8].address
 }
 
+/// The actors that have neither code nor a nonce, and so are stand-ins.
+pub(super) fn stand_ins() -> &'static [Actor] {
+    &ACTORS[9..]
+}
+
 /// The address of an account that has only a name. It is odd, like those of most actors.
 pub(super) fn address_of(name: &str) -> Address {
     Address::from_word(keccak256(name)) | Address::with_last_byte(1)
@@ -77,7 +84,8 @@ pub(super) fn address_of(name: &str) -> Address {
 pub(super) fn install(world: &mut World) {
     for actor in &*ACTORS {
         let code_hash = world.add_code(Bytecode::new_legacy(actor.code.into()));
-        world.accounts.insert(actor.address, Account { balance: FUNDS, nonce: 1, code_hash });
+        let nonce = u64::from(actor.key.is_some() || !actor.code.is_empty());
+        world.accounts.insert(actor.address, Account { balance: FUNDS, nonce, code_hash });
     }
     world.slots.insert((reenterer(), U256::ZERO), U256::ZERO);
 }

@@ -7,16 +7,16 @@ use std::sync::{Arc, Mutex};
 
 use alloy_primitives::{Address, U256};
 use revm::bytecode::Bytecode;
-use shadowtest_evm::exec::{Call, JournalView, Observer, Payment};
-use shadowtest_evm::{Error, Outcome, Result, Transient, Unknown, World, exec, lock};
+use shadowtest_evm::{Error, Result, Unknown, World, lock};
 use shadowtest_recording::{Backfill, Case, Mismatch, Stored};
 
+use super::arrival::{Arrival, arrivals};
 use super::executor::DifferentialExecutor;
 use super::experiment::{Agreed, Experiments};
 use super::extension::Extension;
 use super::failure::Counterexample;
 use super::feedback::Feedback;
-use super::generate::{Dictionary, Generator, edit};
+use super::generate::{Callees, Dictionary, Generator, edit};
 use super::initial_state::{GasLimit, InitialState};
 use super::rng::Rng;
 use super::targets::FuzzTargets;
@@ -36,13 +36,6 @@ pub(crate) struct BlockFuzzer {
     mutations: u64,
     /// The functions of each deployed code that has been met.
     targets: Mutex<Vec<(Bytecode, Arc<FuzzTargets>)>>,
-}
-
-/// Notes the state in which chosen calls arrive.
-struct CallSnapshots<'a> {
-    wanted: &'a BTreeSet<usize>,
-    seen: usize,
-    found: Vec<(usize, Call, Outcome, Vec<Transient>)>,
 }
 
 impl BlockFuzzer {
@@ -104,12 +97,9 @@ impl BlockFuzzer {
             shares[if own { 0 } else { weighted[rng.below(weighted.len())] }] += 1;
         }
         let wanted = (0..shares.len()).filter(|&at| shares[at] > 0).collect();
-        let mut snapshots = CallSnapshots { wanted: &wanted, seen: 0, found: Vec::new() };
-        exec::run(&case.recorded.pre, &case.env, &case.tx, Some(&mut snapshots), Payment::Real)?;
-
         let (mut lacks, extension) = (BTreeSet::new(), Extension::default());
         let mut experiments = Experiments::default();
-        for (at, call, changes, transient) in snapshots.found {
+        for Arrival { at, call, changes, transient } in arrivals(case, &wanted)? {
             let mut world = World { transient, ..case.recorded.pre.clone() };
             world.apply(&changes);
             let real = Step {
@@ -141,6 +131,9 @@ impl BlockFuzzer {
                 stored: &stored,
                 contract: call.to,
                 now,
+                history: &[],
+                callees: &Callees::default(),
+                parties: Default::default(),
             };
             for _ in 0..shares[at] {
                 let step = generator.mutant_of(&real);
@@ -191,7 +184,7 @@ impl Generator<'_> {
         let choice = self.rng.below(6);
         if choice < 2 {
             words.retain(|&(at, kind)| {
-                matches!(kind, WordKind::Uint(_) | WordKind::Int(_))
+                matches!(kind, WordKind::Uint(_) | WordKind::Int(_) | WordKind::Untyped)
                     && !read(&real.input, at).is_zero()
             });
         }
@@ -220,16 +213,5 @@ impl Generator<'_> {
             self.malform(&mut step);
         }
         step
-    }
-}
-
-impl Observer for CallSnapshots<'_> {
-    fn enter(&mut self, call: Call, so_far: JournalView<'_>) -> (u64, Option<&Bytecode>) {
-        let gas = call.gas;
-        if self.wanted.contains(&self.seen) {
-            self.found.push((self.seen, call, so_far.changes(), so_far.transient()));
-        }
-        self.seen += 1;
-        (gas, None)
     }
 }

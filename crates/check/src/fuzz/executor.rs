@@ -5,11 +5,12 @@
 mod tests;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use alloy_primitives::{Bytes, U256};
-use shadowtest_evm::exec::{Message, Payment, Run};
+use shadowtest_evm::exec::{Delivery, Message, Payment, Run};
 use shadowtest_evm::{
-    ChainSpec, EvmEnv, Field, Outcome, Result, Sides, Unknown, World, exec, noting,
+    Account, ChainSpec, EvmEnv, Field, Outcome, Result, Sides, Unknown, World, exec, noting,
 };
 use smallvec::SmallVec;
 
@@ -17,6 +18,7 @@ use super::extension::{Extension, Transition};
 use super::failure::Cause;
 use super::feedback::{Feedback, FeedbackObserver, Seen};
 use super::initial_state::{GasLimit, InitialState};
+use super::stand_in::{Noted, StandIns};
 use super::targets::FuzzTargets;
 use super::{Step, actors};
 use crate::calldata::Form;
@@ -60,6 +62,10 @@ pub(super) struct ComparedCall {
     /// What the port's run took for empty without knowing.
     port_unknown: Vec<Unknown>,
     pub(super) recovered: Option<Bytes>,
+    /// What either code asked of the step's surroundings.
+    pub(super) noted: Noted,
+    /// The gas that the deployed code's run spent on work, which leaves out what halts burnt.
+    pub(super) gas_worked: u64,
     open: Option<OpenTransaction>,
 }
 
@@ -95,18 +101,34 @@ impl<'a> DifferentialExecutor<'a> {
         feedback: &mut Feedback,
     ) -> Result<ComparedCall> {
         self.prepare(worlds, step);
-        let (tx, function) =
-            (self.transaction(worlds.deployed(), step), self.targets.position(step));
+        let (tx, stand_ins) = self.staged(worlds.deployed(), step);
+        let mut compared = self.run_both(worlds, step, &tx, feedback)?;
+        compared.noted = stand_ins.map(|it| it.take_noted()).unwrap_or_default();
+        Ok(compared)
+    }
+
+    fn run_both(
+        &self,
+        worlds: &Worlds<'_>,
+        step: &Step,
+        tx: &Message,
+        feedback: &mut Feedback,
+    ) -> Result<ComparedCall> {
+        let function = self.targets.position(step);
         let mut run = |world, port| -> Result<(Run, Seen)> {
             let context = function.map_or(0, |at| at + 1);
             let mut observer =
                 FeedbackObserver::new(feedback, self.initial.replaced(), world, port, context);
             let run =
-                exec::run(world, &self.env, &tx, Some(&mut observer), Payment::Free(step.from))?;
+                exec::run(world, &self.env, tx, Some(&mut observer), Payment::Free(step.from))?;
             Ok((run, observer.seen))
         };
         let (deployed, seen) = run(worlds.deployed(), None)?;
+        // Only where the deployed code works under `STATICCALL` can a caller depend on it there.
+        let counts = step.delivery != Delivery::Static || deployed.outcome.success == Some(true);
         let mut compared = ComparedCall {
+            gas_worked: deployed.outcome.gas_used.saturating_sub(seen.burnt),
+            noted: Noted::default(),
             deployed,
             port: None,
             failure: None,
@@ -116,14 +138,14 @@ impl<'a> DifferentialExecutor<'a> {
             frames: seen.frames,
             form: self.targets.form(step),
             function,
-            reached: seen.reached,
+            reached: seen.reached && counts,
             ran: false,
             succeeded: Sides::default(),
             port_unknown: Vec::new(),
             recovered: seen.recovered,
             open: None,
         };
-        if !seen.reached {
+        if !compared.reached {
             return Ok(compared);
         }
         let (port, port_seen) = run(worlds.port(), Some(&self.placement))?;
@@ -209,14 +231,26 @@ impl<'a> DifferentialExecutor<'a> {
     }
 
     pub(super) fn transaction(&self, world: &World, step: &Step) -> Message {
-        let is_contract = || world.get(step.from).is_some_and(|account| account.has_code());
+        self.staged(world, step).0
+    }
+
+    /// The transaction of `step`, and the stand-ins that it has.
+    pub(super) fn staged(&self, world: &World, step: &Step) -> (Message, Option<Arc<StandIns>>) {
+        let is_contract = || {
+            let sender = world.get(step.from).unwrap_or(Account::EMPTY);
+            sender.has_code() || (sender.nonce == 0 && step.answers.is_some())
+        };
         let behind = || step.origin.unwrap_or(actors::people()[0].address);
         let origin =
             self.initial.origin.unwrap_or_else(|| if is_contract() { behind() } else { step.from });
         let mut call = free_call(origin, step.to, step.input.clone());
         (call.tx.value, call.tx.gas_limit) =
             (step.value, self.initial.gas.of(&step.input, AMPLE_GAS));
-        call
+        call.tx.gas_price = step.block.as_ref().map_or(0, |block| block.gas_price());
+        let stand_ins = StandIns::of(step, self.initial.contract, origin, self.env.cfg_env.spec);
+        let stand_ins = stand_ins.map(Arc::new);
+        (call.delivery, call.mocks) = (step.delivery, stand_ins.clone().map(|it| it as _));
+        (call, stand_ins)
     }
 
     /// The judge's verdict on `step`, which [`Self::compare`] has prepared `worlds` for. The flag
@@ -322,8 +356,17 @@ impl<'a> DifferentialExecutor<'a> {
         }
     }
 
-    /// Sets the clock and transient storage for `step`, and installs the reenterer's code for it.
+    /// Sets the block and transient storage for `step`, and installs the reenterer's code for it.
     fn prepare(&mut self, worlds: &mut Worlds<'_>, step: &Step) {
+        self.env.block_env = self.initial.env.block_env.clone();
+        if let Some(fields) = &step.block {
+            let block = &mut self.env.block_env;
+            (block.basefee, block.beneficiary) = (fields.base_fee, fields.coinbase);
+            (block.prevrandao, block.difficulty) =
+                (Some(fields.prevrandao), fields.prevrandao.into());
+            let blobs = block.blob_excess_gas_and_price.iter_mut();
+            blobs.for_each(|it| it.blob_gasprice = fields.blob_fee.into());
+        }
         self.env.block_env.timestamp = U256::from(self.timestamp(step.time));
         self.env.block_env.number = self.block_number(step.time);
         let origin = || self.transaction(worlds.deployed(), step).caller;
@@ -403,7 +446,7 @@ impl ComparedCall {
     /// A rough measure, in gas, of the time that the call took. Gas burnt by a halt takes no time.
     pub(super) fn work(&self) -> u64 {
         let Some(Cause::Differs(judged)) = &self.failure else {
-            return 20_000 * self.frames as u64;
+            return (20_000 * self.frames as u64).max(self.gas_worked / 4);
         };
         let frames = judged.runs.actual.frames.iter();
         frames

@@ -12,6 +12,7 @@ use super::executor::DifferentialExecutor;
 use super::feedback::Feedback;
 use super::initial_state::Basis;
 use super::saved::Start;
+use super::stand_in::Noted;
 use super::{Step, foundry};
 use crate::calldata::Form;
 use crate::entry_point::EntryPoint;
@@ -45,6 +46,10 @@ pub struct Counterexample {
     pub guessed: Vec<Unknown>,
     /// State that the calls read, with the value made up for it. An account's value is its balance.
     pub invented: BTreeMap<Unknown, U256>,
+    /// The accounts without known code that the calls took for contracts.
+    pub stand_ins: Vec<Address>,
+    /// The accounts whose signatures were made up.
+    pub forged: Vec<Address>,
     /// The entry points for whose sake a spare world was tried.
     pub sought: Vec<EntryPoint>,
     /// Why the node, if one was named, stopped supplying unknown state.
@@ -76,13 +81,15 @@ impl Counterexample {
             return Ok(None);
         };
         steps.truncate(at + 1);
+        let (initial, (read, unknown, noted)) = (executor.initial, reads(executor, &steps)?);
         let foundry = match &cause {
             Cause::Differs(judged) => {
-                Some(foundry::test(executor, &steps, judged, worlds.deployed()))
+                Some(foundry::test(executor, &steps, &noted, judged, worlds.deployed()))
             }
             Cause::Invariant(_) => None,
         };
-        let (initial, (read, unknown)) = (executor.initial, reads(executor, &steps)?);
+        let stand_ins = noted.iter().flat_map(|it| it.accounts.iter().copied()).unique().collect();
+        let signers = noted.iter().flat_map(|it| &it.forged).map(|it| Address::from_word(it[2]));
         // A precompile, or the coinbase at address zero, needs no account, so it is no guess.
         let is_needless = |it: &Unknown| matches!(it, Unknown::Account(at) if at[..18] == [0; 18]);
         let is_guess = |unknown: &Unknown| !initial.is_zero(unknown) && !is_needless(unknown);
@@ -104,6 +111,8 @@ impl Counterexample {
             start: Start::new(initial, &read, &unknown),
             guessed: unknown.into_iter().filter(is_guess).collect(),
             invented,
+            stand_ins,
+            forged: signers.unique().collect(),
             sought: Vec::new(),
             unfetched: None,
             files: Vec::new(),
@@ -118,14 +127,19 @@ impl Counterexample {
     }
 }
 
-/// All that either code reads in `steps`: what was known, and what was not.
-fn reads(executor: &mut DifferentialExecutor<'_>, steps: &[Step]) -> Result<(World, Vec<Unknown>)> {
+/// All that either code reads in `steps`: what was known, what was not, and what was made up.
+fn reads(
+    executor: &mut DifferentialExecutor<'_>,
+    steps: &[Step],
+) -> Result<(World, Vec<Unknown>, Vec<Noted>)> {
+    let mut noted = Vec::new();
     let (mut worlds, mut read, mut unknown) = (executor.start(), World::default(), Vec::new());
     for step in steps {
         read.fill(&executor.reads(&mut worlds, step));
         let compared = executor.compare(&mut worlds, step, &mut Feedback::disabled())?;
         unknown.extend(compared.unknown());
         compared.apply_to(&mut worlds);
+        noted.push(compared.noted);
     }
-    Ok((read, unknown.into_iter().unique().collect()))
+    Ok((read, unknown.into_iter().unique().collect(), noted))
 }

@@ -37,6 +37,10 @@ pub(super) struct Feedback {
     run: u32,
     /// Whether anything was new since this was last cleared.
     pub(super) found_new: bool,
+    /// For each code, the offsets that a jump has led to in any context.
+    arrived: Vec<[bool; 2]>,
+    /// Whether a jump has led somewhere new since this was last cleared.
+    pub(super) found_branch: bool,
     /// The comparisons made, while this is `Some`.
     pub(super) comparisons: Option<Vec<Comparison>>,
     open: Vec<Open>,
@@ -72,6 +76,8 @@ pub(super) struct Seen {
     /// The calls into the replaced code that succeeded, and that no failure around them undid.
     pub(super) succeeded: SmallVec<[EntryPoint; 2]>,
     pub(super) frames: usize,
+    /// The gas that halts took without any work.
+    pub(super) burnt: u64,
     /// The input of the last `ecrecover`.
     pub(super) recovered: Option<Bytes>,
     /// What the run has left in transient storage.
@@ -102,7 +108,9 @@ impl Feedback {
 
     fn with_sites(sites: usize) -> Self {
         let (sites, visits) = (vec![0; sites], vec![0; OFFSETS.min(sites)]);
-        Self { sites, visits, run: 0, found_new: false, comparisons: None, open: Vec::new() }
+        let (arrived, open) = (vec![[false; 2]; visits.len()], Vec::new());
+        let (found_new, found_branch) = (false, false);
+        Self { sites, visits, run: 0, found_new, arrived, found_branch, comparisons: None, open }
     }
 
     /// Whether a comparison has yet to be seen at its edge.
@@ -177,6 +185,7 @@ impl Observer for FeedbackObserver<'_> {
 
     fn exit(&mut self, result: &InterpreterResult, so_far: JournalView<'_>) -> u64 {
         let end = End::from(result.result);
+        self.seen.burnt += if end.is_exceptional() { result.gas.remaining() } else { 0 };
         if self.inside {
             self.absorb(end.as_seen(&result.output));
         } else if end != End::Ok {
@@ -225,6 +234,8 @@ impl Observer for FeedbackObserver<'_> {
     fn jumped_to(&mut self, pc: usize) {
         if self.inside {
             self.note(pc, ARRIVED);
+            let arrived = &mut self.feedback.arrived[pc % OFFSETS][self.context % 2];
+            self.feedback.found_branch |= !std::mem::replace(arrived, true);
         }
     }
 

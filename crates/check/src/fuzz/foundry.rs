@@ -9,13 +9,15 @@ use shadowtest_evm::exec::{Call, CallGas};
 use shadowtest_evm::{Difference, Field, World};
 
 use super::executor::DifferentialExecutor;
-use super::{Step, actors};
+use super::stand_in::Noted;
+use super::{Delivery, Step, actors};
 use crate::judge::{Fault, Judged, RunDifferences};
 
 /// The source of the Foundry test. `before` is the state that the last of `steps` runs on.
 pub(super) fn test(
     executor: &DifferentialExecutor<'_>,
     steps: &[Step],
+    noted: &[Noted],
     judged: &Judged,
     before: &World,
 ) -> String {
@@ -57,6 +59,27 @@ pub(super) fn test(
     let (expectations, checks) = checks(judged, before);
     let mut calls = Vec::new();
     for (at, step) in steps.iter().enumerate() {
+        if step.delivery == Delivery::Forced {
+            let [from, to] = [step.from, step.to].map(account);
+            calls.push(format!("vm.deal({from}, {from}.balance - {});", step.value));
+            calls.push(format!("vm.deal({to}, {to}.balance + {});", step.value));
+            continue;
+        }
+        if steps.iter().any(|step| step.block.is_some()) {
+            let block = step.block.clone().unwrap_or_default();
+            calls.push(format!("vm.fee({});", block.base_fee));
+            calls.push(format!("vm.txGasPrice({});", block.gas_price()));
+            calls.push(format!("vm.blobBaseFee({});", block.blob_fee));
+            calls.push(format!("vm.coinbase({});", account(block.coinbase)));
+            calls.push(format!("vm.prevrandao(bytes32({}));", block.prevrandao));
+        }
+        let stand_ins = executor.staged(before, step).1;
+        let code = stand_ins.as_ref().map_or(&[][..], |it| it.bytecode().original_byte_slice());
+        calls.extend(noted[at].accounts.iter().map(|address| etch(*address, code)));
+        for asked in &noted[at].forged {
+            let (input, signer) = (bytes(&asked.concat()), account(Address::from_word(asked[2])));
+            calls.push(format!("vm.mockCall(address(1), {input}, abi.encode({signer}));"));
+        }
         calls.push(format!("vm.warp({});", executor.timestamp(step.time)));
         calls.push(format!("vm.roll({});", executor.block_number(step.time)));
         calls.push(etch(
@@ -73,9 +96,12 @@ pub(super) fn test(
             account(executor.transaction(before, step).caller)
         ));
         calls.push(format!(
-            "(ok, output) = {}.call{{value: {}, gas: {}}}({});",
+            "(ok, output) = {}.{}gas: {}}}({});",
             account(step.to),
-            step.value,
+            match step.delivery {
+                Delivery::Static => "staticcall{".into(),
+                _ => format!("call{{value: {}, ", step.value),
+            },
             match judged.runs.expected.frames.first() {
                 Some(judged) if at + 1 == steps.len() =>
                     judged.call.gas.saturating_sub(stipend(&judged.call)),
@@ -83,6 +109,8 @@ pub(super) fn test(
             },
             bytes(&step.input)
         ));
+        calls.extend(noted[at].accounts.iter().map(|address| etch(*address, &[])));
+        calls.extend(noted[at].forged.first().map(|_| "vm.clearMockedCalls();".into()));
     }
     calls.extend(checks);
     let block = |lines: Vec<String>| {

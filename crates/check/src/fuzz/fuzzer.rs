@@ -26,6 +26,9 @@ use crate::verdict::Verdict;
 const WARM_UP: [u64; 6] = [1_000, 1_000, 2_000, 4_000, 8_000, 16_000];
 const READS_PER_ROUND: usize = 192;
 
+/// How often a search that still finds new branches gets half as many calls again.
+const MAX_EXTENSIONS: usize = 4;
+
 /// How often a seed may start again because it has fetched state that its result rested on.
 const MAX_RESTARTS: usize = 8;
 
@@ -159,6 +162,12 @@ impl Fuzzer {
         fuzzed.totals.accepted.extend(placement.accepted.iter().map(|at| (*at, 1)));
         first.count_reads(self.is_online());
         first.run(calls, for_mutants, &mut fuzzed)?;
+        // Unless the user has said how much to do, the search goes on while it finds new branches.
+        for _ in (0..MAX_EXTENSIONS).filter(|_| !self.spec.has_runs()) {
+            if fuzzed.failure.is_none() && first.is_growing(calls / 2) {
+                first.run(calls / 2, for_mutants, &mut fuzzed)?;
+            }
+        }
         // Before a function is given up, each group of worlds gets a quarter as many calls for it.
         let mut spares = Vec::new();
         for states in groups {

@@ -2,11 +2,14 @@
 //! else empty storage.
 
 mod described;
+mod funds;
 mod gates;
+mod openings;
 mod spare;
 
 use std::collections::BTreeMap;
 
+use alloy_json_abi::JsonAbi;
 use alloy_primitives::map::HashSet;
 use alloy_primitives::{Address, U256};
 use itertools::Itertools;
@@ -57,6 +60,8 @@ pub(super) struct InitialState {
     /// The ABI of the other accounts, to decode calls to them.
     pub(super) abi: Abi,
     pub(super) idle_reenterer: Bytecode,
+    /// The real call that arrived in this state, if one did.
+    pub(super) opening: Option<Step>,
 }
 
 /// Where the state of a world comes from.
@@ -118,6 +123,9 @@ impl InitialState {
         target: Target,
         sites: Sites,
     ) -> Self {
+        // Payments to the contract go to tokens whose ABI nobody has given.
+        let mut abi = Abi::default();
+        abi.extend(&JsonAbi::parse(["function transfer(address,uint256)"]).unwrap_or_default());
         Self {
             name,
             basis: Basis::Recorded,
@@ -133,7 +141,8 @@ impl InitialState {
             zeros: HashSet::default(),
             stored: Vec::new(),
             names: ACTORS.iter().map(|actor| (actor.address, actor.name.into())).collect(),
-            abi: Abi::default(),
+            abi,
+            opening: None,
         }
     }
 
@@ -188,6 +197,18 @@ impl InitialStates {
             gates::open(initial, &first.targets, port)?;
             first.lacks.extend(initial.invented.keys());
         }
+        if let Some(recorded) =
+            deployed.state(spec, port.target).filter(|_| !spec.describes_world())
+        {
+            funds::give(&mut first.all[0], recorded.callees.keys().copied())?;
+            first.all.extend(openings::states(&first, recorded, port));
+        }
+        // A made-up callee or role takes part like one that real storage names.
+        let invented =
+            first.all[0].invented.values().filter(|value| (140..=160).contains(&value.bit_len()));
+        let invented = invented.map(|value| Address::from_word((*value).into())).collect_vec();
+        first.targets.addresses.extend(&invented);
+        first.targets.senders.extend(invented);
         first.all.iter_mut().for_each(InitialState::note_stored);
         let spares = spare::groups(&first, port)?;
         Ok([first].into_iter().chain(spares).collect())
@@ -317,6 +338,15 @@ fn populate(initial: &mut InitialState, targets: &mut FuzzTargets) -> Vec<Unknow
     let senders = named.into_iter().chain(callers);
     targets.senders = senders.filter(|sender| *sender != initial.contract).collect();
     targets.addresses.extend(&targets.senders);
+    // An account that the code names may be one that it calls, or one that it obeys.
+    let in_code = targets
+        .constants
+        .iter()
+        .filter(|word| (140..=160).contains(&word.bit_len()) && word.count_ones() < 120);
+    let in_code = in_code.take(8).map(|word| Address::from_word((*word).into()));
+    let in_code = in_code.filter(|it| *it != initial.contract).collect_vec();
+    targets.addresses.extend(&in_code);
+    targets.senders.extend(in_code);
     for &sender in &targets.senders {
         initial.world.set((sender, Field::Balance), FUNDS);
     }

@@ -4,6 +4,7 @@
 //! choice depends on the order of a hash map, so a seed gives the same result anywhere.
 
 mod actors;
+mod arrival;
 mod block;
 mod deployed;
 mod executor;
@@ -25,14 +26,15 @@ mod shrink;
 mod sign;
 mod solve;
 mod spec;
+mod stand_in;
+mod step;
 mod targets;
 #[cfg(test)]
 mod tests;
 mod totals;
 mod variant;
 
-use alloy_primitives::{Address, Bytes, Selector, U256};
-use serde::{Deserialize, Serialize};
+pub use shadowtest_evm::exec::Delivery;
 
 pub(crate) use self::block::BlockFuzzer;
 pub use self::extension::{Extension, Scene, Transition};
@@ -41,27 +43,9 @@ pub use self::fuzzer::Fuzzer;
 pub use self::initial_state::Basis;
 pub(crate) use self::sequence::CallSequence;
 pub use self::spec::{Effort, FuzzSpec};
+pub use self::step::{Answer, BlockFields, Callback, Step};
 pub use self::totals::{Tally, Totals};
 pub(crate) use self::variant::{CorpusSequence, PreparedSequence};
-
-/// One generated call.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Step {
-    /// Its `msg.sender`, which may be a contract.
-    pub from: Address,
-    /// Its `tx.origin`, if `from` is a contract. By default that is `alice`.
-    pub origin: Option<Address>,
-    /// The account that it calls.
-    pub to: Address,
-    /// The ether that it sends, in wei.
-    pub value: U256,
-    /// Its calldata.
-    pub input: Bytes,
-    /// Seconds since the world began.
-    pub time: u64,
-    /// What the re-entering actor sends to the contract if it is called during this step.
-    pub reentry: Bytes,
-}
 
 /// What came of one seed, or of mutating one transaction.
 #[derive(Debug, Default)]
@@ -71,11 +55,4 @@ pub struct Fuzzed {
     /// The first failure, shrunk.
     pub failure: Option<Box<Counterexample>>,
     pub(crate) corpus: Vec<CorpusSequence>,
-}
-
-impl Step {
-    /// The first four bytes of its calldata.
-    pub fn selector(&self) -> Option<Selector> {
-        self.input.first_chunk().map(Selector::from)
-    }
 }

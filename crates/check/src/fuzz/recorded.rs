@@ -4,18 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use alloy_primitives::Address;
+use alloy_primitives::{Address, B256};
 use itertools::Itertools;
 use revm::bytecode::Bytecode;
 use shadowtest_evm::World;
-use shadowtest_recording::{Block, RecordingSet, Target};
+use shadowtest_recording::{Block, Case, RecordingSet, Target};
 
 use super::Step;
+use super::arrival::arrivals;
 use crate::entry_point::EntryPoint;
-use crate::trace::{RunSetup, Trace};
+use crate::trace::{End, RunSetup, Trace};
 
 /// Only the newest transactions are read, so that start-up does not grow with the recordings.
 const NEWEST: usize = 100;
+
+const MAX_OPENINGS: usize = 12;
 
 #[derive(Debug)]
 pub(super) struct RecordedState {
@@ -28,6 +31,8 @@ pub(super) struct RecordedState {
     /// The contract and the accounts that it called, as the last transaction left them.
     pub(super) world: World,
     pub(super) calls: Vec<Step>,
+    /// Some of those calls, each unlike the others.
+    pub(super) openings: Vec<Opening>,
     /// The contracts that `contract` called, each with whether it ran as a library.
     pub(super) callees: BTreeMap<Address, bool>,
     /// The entry points that real calls have succeeded in.
@@ -35,6 +40,15 @@ pub(super) struct RecordedState {
     /// The block of the last transaction, and where it is recorded.
     pub(super) block: Arc<Block>,
     pub(super) source: Arc<Path>,
+}
+
+/// A real call, with the state in which it arrived.
+#[derive(Debug)]
+pub(super) struct Opening {
+    pub(super) step: Step,
+    pub(super) world: World,
+    pub(super) transaction: B256,
+    pub(super) block: Arc<Block>,
 }
 
 /// The positions in `trace` of the calls that the contract received. Where the replaced code runs
@@ -80,8 +94,10 @@ impl RecordedState {
                     to: contract,
                     value: call.value,
                     input: call.input.clone(),
+                    answers: Some(Vec::new()),
                     ..Step::default()
                 });
+                involved.extend((call.to == contract).then_some(call.from));
                 for frame in
                     trace.frames[at..trace.frames[at].after].iter().filter(|_| call.to == contract)
                 {
@@ -123,10 +139,57 @@ impl RecordedState {
             implementation,
             world,
             calls,
+            openings: openings(&runs, contract),
             callees,
             succeeded: runs.iter().flat_map(|(_, trace, _)| trace.successes()).collect(),
             block: last.block.clone(),
             source: last.source.clone(),
         })
     }
+}
+
+/// Successful calls of as many functions, and then of as many shapes, as the `runs` have.
+fn openings(runs: &[(Case, Trace, Vec<usize>)], contract: Address) -> Vec<Opening> {
+    let calls = runs.iter().rev().flat_map(|(case, trace, received)| {
+        let frame = |at: usize| &trace.frames[at];
+        // No sequence can begin while the contract is in the middle of another call.
+        let is_outermost = move |at| !received.iter().any(|&it| it < at && frame(it).after > at);
+        let acts =
+            move |at| trace.frames[at..frame(at).after].iter().any(|it| !it.stores.is_empty());
+        let is_fit = move |&at: &usize| {
+            frame(at).call.to == contract
+                && frame(at).end == End::Ok
+                && is_outermost(at)
+                && acts(at)
+        };
+        received.iter().copied().filter(is_fit).map(move |at| (case, at, frame(at)))
+    });
+    let shapes =
+        calls.unique_by(|(_, at, it)| (it.call.selector(), it.call.input.len(), it.after - at));
+    let mut seen = BTreeMap::new();
+    let ranked = shapes.map(|call| {
+        let earlier: &mut usize = seen.entry(call.2.call.selector()).or_default();
+        *earlier += 1;
+        (*earlier, call)
+    });
+    let chosen = ranked.sorted_by_key(|(rank, _)| *rank).take(MAX_OPENINGS);
+    let openings = chosen.filter_map(|(_, (case, at, _))| {
+        let arrival = arrivals(case, &[at].into()).ok()?.pop()?;
+        // What the contract itself has left in transient storage would last for no later call.
+        let mut world = case.recorded.pre.clone();
+        world.apply(&arrival.changes);
+        world.transient = arrival.transient.into_iter().filter(|it| it.0 != contract).collect();
+        let call = arrival.call;
+        let step = Step {
+            from: call.from,
+            origin: Some(case.recorded.sender).filter(|sender| *sender != call.from),
+            to: contract,
+            value: call.value,
+            input: call.input,
+            answers: Some(Vec::new()),
+            ..Step::default()
+        };
+        Some(Opening { step, world, transaction: case.recorded.hash, block: case.block.clone() })
+    });
+    openings.collect()
 }

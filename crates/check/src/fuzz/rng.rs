@@ -22,6 +22,19 @@ impl Rng {
         items.get(self.below(items.len()))
     }
 
+    /// One of `items`, more often a late one.
+    pub(super) fn pick_late<'a, T>(&mut self, items: &'a [T]) -> Option<&'a T> {
+        items.get(self.below(items.len()).max(self.below(items.len())))
+    }
+
+    /// Keeps `item`, in the place of a random other one if there are `most` already.
+    pub(super) fn keep<T>(&mut self, items: &mut Vec<T>, most: usize, item: T) {
+        match items.len() < most {
+            true => items.push(item),
+            false => items[self.below(most)] = item,
+        }
+    }
+
     /// A number of at most this many bits.
     pub(super) fn bits(&mut self, bits: usize) -> U256 {
         U256::from_limbs([(); 4].map(|()| self.0.u64(..))) >> (256 - bits)

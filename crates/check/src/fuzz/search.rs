@@ -2,10 +2,10 @@
 //! ran on, and later sequences go on from there.
 
 mod choose;
+mod repeat;
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
-use std::rc::Rc;
 
 use alloy_primitives::map::{HashMap, HashSet};
 use itertools::Itertools;
@@ -15,13 +15,13 @@ use super::executor::{ComparedCall, DifferentialExecutor};
 use super::experiment::{Agreed, Experiments, rests_on_a_guess};
 use super::failure::Counterexample;
 use super::feedback::Feedback;
-use super::generate::Generator;
+use super::generate::{Callees, Generator};
 use super::initial_state::{Basis, InitialStates};
 use super::rng::Rng;
 use super::sequence::{CallSequence, CorpusEntry, SequenceState};
 use super::totals::{Tally, Totals};
 use super::variant::CorpusSequence;
-use super::{Fuzzed, Step, sign};
+use super::{Delivery, Fuzzed, Step, sign};
 use crate::coverage::{Reach, merge_sides};
 use crate::entry_point::EntryPoint;
 use crate::verdict::Verdict;
@@ -32,6 +32,12 @@ const MAX_CORPUS: usize = 20_000;
 /// A call with more frames than this is a runaway recursion, and takes a thousand times as long as
 /// most. It is compared, and then the search goes elsewhere.
 const RUNAWAY_FRAMES: usize = 100;
+
+/// A call counts against the budget once more for each time that it uses this much gas.
+const GAS_PER_CALL: u64 = 100_000;
+
+/// A call that uses more gas than this is compared, but is too slow to search around.
+const SLOW_GAS: u64 = 2_000_000;
 
 /// How many calls of a function are kept because the two codes read different unknown state in
 /// them. Failing and succeeding calls each have this limit.
@@ -56,6 +62,11 @@ pub(super) struct Search<'a> {
     pub(super) rng: Rng,
     pub(super) feedback: Feedback,
     pub(super) corpus: Vec<CorpusEntry>,
+    /// The corpus entries that were the first to take a branch.
+    frontier: Vec<CorpusEntry>,
+    /// The value of `calls` when a branch was last taken for the first time.
+    last_branch: u64,
+    callees: Callees,
     pub(super) unsolved: VecDeque<CorpusEntry>,
     /// How often the solver has worked on each site.
     pub(super) attempts: HashMap<usize, u8>,
@@ -65,7 +76,9 @@ pub(super) struct Search<'a> {
     pub(super) revisiting: bool,
     /// The sites of the call in hand at which the two codes seem to have different edges.
     pub(super) suspects: HashSet<usize>,
-    steps: u64,
+    /// The sites at which an operand has been put in the place of the other, and how often.
+    pub(super) substituted: HashMap<usize, u8>,
+    pub(super) steps: u64,
     calls: u64,
     solver_calls: u64,
     budget: u64,
@@ -93,6 +106,10 @@ struct FunctionStats {
     reported: Tally,
     /// How many failing, and how many succeeding, calls of it are in [`Search::one_sided`].
     one_sided: [usize; 2],
+    /// What its calls have counted against the budget.
+    cost: u64,
+    /// How often one of its calls has been tried for repeating.
+    repeated: u8,
     writes: bool,
     takes_ether: bool,
     /// One bit for each number of writes that a call has made, with zero and with non-zero output.
@@ -116,9 +133,13 @@ impl<'a> Search<'a> {
             rng: Rng::new(seed),
             feedback: Feedback::new(),
             corpus: Vec::new(),
+            frontier: Vec::new(),
+            last_branch: 0,
+            callees: Callees::default(),
             unsolved: VecDeque::new(),
             attempts: HashMap::default(),
             edges: HashSet::default(),
+            substituted: HashMap::default(),
             revisiting: false,
             suspects: HashSet::default(),
             steps,
@@ -225,9 +246,15 @@ impl<'a> Search<'a> {
         let entries = self.corpus.iter().rev().filter(|entry| self.is_wanted(&entry.step));
         self.unsolved = entries.cloned().collect();
         (self.attempts, self.solver_calls, self.calls) = (HashMap::default(), 0, 0);
+        self.last_branch = 0;
     }
 
-    pub(super) fn is_wanted(&self, step: &Step) -> bool {
+    /// Whether a branch was taken for the first time within the last so many `calls`.
+    pub(super) fn is_growing(&self, calls: u64) -> bool {
+        self.last_branch + calls > self.calls
+    }
+
+    fn is_wanted(&self, step: &Step) -> bool {
         let targets = &self.states.targets;
         self.wanted.contains(&targets.position(step).unwrap_or(targets.functions.len()))
     }
@@ -268,15 +295,16 @@ impl<'a> Search<'a> {
         state: &mut SequenceState,
         step: &Step,
     ) -> Result<ComparedCall, Stop> {
-        if self.calls == self.budget {
+        if self.calls >= self.budget {
             return Err(Stop::Spent);
         }
-        self.calls += 1;
         let compared = self.executors[state.sequence.initial].compare(
             &mut state.worlds,
             step,
             &mut self.feedback,
         )?;
+        let cost = 1 + compared.gas_worked / GAS_PER_CALL;
+        self.calls += cost;
         self.totals.add(&compared);
         if let Some(reads) = self.reads.as_mut().filter(|_| compared.reached) {
             // A failure ends the search, so its reads cannot add up and get extra weight instead.
@@ -290,15 +318,35 @@ impl<'a> Search<'a> {
             return Err(Stop::Failed(sequence));
         }
 
-        if compared.frames > RUNAWAY_FRAMES {
+        let function = compared.function.unwrap_or(self.states.targets.functions.len());
+        self.functions[function].cost += cost;
+        if compared.frames > RUNAWAY_FRAMES || compared.gas_worked > SLOW_GAS {
+            // It is kept if it has taken a new branch, since coverage is measured on the corpus.
+            if std::mem::take(&mut self.feedback.found_branch) {
+                self.corpus.push(CorpusEntry::new(state, step, &compared));
+            }
             self.feedback.found_new = false;
-            self.calls = self.budget.min(self.calls + compared.frames as u64);
             return Err(Stop::Runaway);
         }
+        // Payments and forced ether are not calls of any function that is searched.
+        let is_foreign = compared.function.is_none() && !compared.reached;
+        if !is_foreign && (step.delivery == Delivery::Call || compared.reached) {
+            self.learn(state, step, &compared, function);
+        }
+        Ok(compared)
+    }
 
-        let outcome = &compared.deployed.outcome;
-        let stats =
-            &mut self.functions[compared.function.unwrap_or(self.states.targets.functions.len())];
+    fn learn(
+        &mut self,
+        state: &SequenceState,
+        step: &Step,
+        compared: &ComparedCall,
+        function: usize,
+    ) {
+        let (outcome, stats) = (&compared.deployed.outcome, &mut self.functions[function]);
+        let worked = if outcome.success == Some(true) { step.answers() } else { &[] };
+        self.callees.learn(&mut self.rng, function, &compared.noted.questions, worked);
+        let entry = || CorpusEntry::new(state, step, compared);
         if outcome.success == Some(true) {
             stats.tally.successes += 1;
             stats.takes_ether |= !step.value.is_zero();
@@ -314,25 +362,24 @@ impl<'a> Search<'a> {
         let kept = &mut stats.one_sided[usize::from(outcome.success == Some(true))];
         if *kept < MAX_ONE_SIDED && !compared.one_sided().is_empty() {
             *kept += 1;
-            self.one_sided.push(CorpusEntry { state: Rc::new(state.clone()), step: step.clone() });
+            self.one_sided.push(entry());
         }
         if !outcome.writes.is_empty() {
             stats.writes = true;
             if stats.recent.is_none() && self.feedback.comparisons.is_none() {
-                stats.recent =
-                    Some(CorpusEntry { state: Rc::new(state.clone()), step: step.clone() });
+                stats.recent = Some(entry());
             }
-            match stats.models.get_mut(self.rng.below(16)) {
-                Some(model) => model.clone_from(step),
-                None => stats.models.push(step.clone()),
-            }
+            self.rng.keep(&mut stats.models, 16, step.without_unasked(&compared.noted));
         }
-        if std::mem::take(&mut self.feedback.found_new) && self.corpus.len() < MAX_CORPUS {
-            let entry = CorpusEntry { state: Rc::new(state.clone()), step: step.clone() };
-            self.unsolved.push_back(entry.clone());
-            self.corpus.push(entry);
+        let is_branch = std::mem::take(&mut self.feedback.found_branch);
+        let is_new = std::mem::take(&mut self.feedback.found_new) && self.corpus.len() < MAX_CORPUS;
+        if is_branch {
+            self.last_branch = self.calls;
+            self.unsolved.push_front(self.frontier.push_mut(entry()).clone());
+            self.corpus.extend(self.frontier.last().cloned());
+        } else if is_new {
+            self.unsolved.push_back(self.corpus.push_mut(entry()).clone());
         }
-        Ok(compared)
     }
 
     /// Runs `step`, signed if it asks for a signature, and moves `state` past it.
@@ -340,7 +387,7 @@ impl<'a> Search<'a> {
         &mut self,
         state: &mut SequenceState,
         mut step: Step,
-    ) -> Result<(), Stop> {
+    ) -> Result<ComparedCall, Stop> {
         let mut compared = self.try_step(state, &step)?;
         let failed = compared.deployed.outcome.success == Some(false);
         if let Some(signed) = compared
@@ -353,7 +400,7 @@ impl<'a> Search<'a> {
             step = signed;
         }
         state.advance(step, &compared);
-        Ok(())
+        Ok(compared)
     }
 
     pub(super) fn generator<'g>(&'g mut self, state: &'g SequenceState) -> Generator<'g> {
@@ -365,6 +412,9 @@ impl<'a> Search<'a> {
             stored: &executor.initial.stored,
             contract: executor.initial.contract,
             now: executor.timestamp(state.time),
+            history: &state.sequence.steps,
+            callees: &self.callees,
+            parties: Default::default(),
         }
     }
 }

@@ -32,6 +32,12 @@ pub(super) struct CorpusEntry {
     pub(super) step: Step,
 }
 
+impl CorpusEntry {
+    pub(super) fn new(state: &SequenceState, step: &Step, compared: &ComparedCall) -> Self {
+        Self { state: Rc::new(state.clone()), step: step.without_unasked(&compared.noted) }
+    }
+}
+
 impl CallSequence {
     pub(crate) fn len(&self) -> usize {
         self.steps.len()

@@ -9,13 +9,15 @@ use super::executor::DifferentialExecutor;
 use super::failure::{Cause, Counterexample};
 use super::feedback::Feedback;
 use super::solve::Parameter;
-use super::{Step, sign};
+use super::step::Part;
+use super::{Delivery, Step, sign};
 use crate::calldata::{Form, WordKind};
 use crate::judge::Worlds;
 
 /// Bounds the time spent on one failure. Gas stands in for time, which would vary.
 const MAX_GAS: u64 = 1_500_000_000;
 const MAX_TRIES: u64 = 20_000;
+const MAX_PAIRED: usize = 30;
 
 impl DifferentialExecutor<'_> {
     /// Runs `steps` from the start up to the first that fails, and returns its position, the state
@@ -103,11 +105,17 @@ impl Shrinker<'_, '_> {
         while span > 0 {
             let mut at = 0;
             while at + span < self.steps.len() {
-                if !self.attempt(|steps| _ = steps.drain(at..at + span))? {
+                // Dropping these calls is no different from dropping the ones before them.
+                let is_same = at >= span && self.steps[at - span..at + span].iter().all_equal();
+                if is_same || !self.attempt(|steps| _ = steps.drain(at..at + span))? {
                     at += if span > 2 { span } else { 1 };
                 }
             }
             span /= 2;
+        }
+        // A call that is repeated hundreds of times would use up all tries on what follows.
+        if self.steps.len() > MAX_PAIRED {
+            return Ok(());
         }
         // A call may only fund a later call's amount, so drop it while making that amount 0 or 1.
         for (dropped, changed) in (0..self.steps.len()).tuple_combinations() {
@@ -127,8 +135,49 @@ impl Shrinker<'_, '_> {
         Ok(())
     }
 
+    /// Takes away what is made up around the calls: from all at once, and then from each.
+    fn drop_surroundings(&mut self) -> Result<()> {
+        let plainer: [fn(&mut Step); 4] = [
+            |step| step.block = None,
+            |step| step.answers = None,
+            |step| step.answers.iter_mut().for_each(Vec::clear),
+            |step| {
+                step.delivery = if step.value.is_zero() { Delivery::Call } else { step.delivery }
+            },
+        ];
+        for change in plainer {
+            self.attempt(|steps| steps.iter_mut().for_each(change))?;
+            for at in 0..self.steps.len() {
+                self.attempt(|steps| steps.get_mut(at).into_iter().for_each(change))?;
+            }
+        }
+        let parts = self
+            .steps
+            .iter()
+            .enumerate()
+            .flat_map(|(at, step)| step.parts().map(move |it| (at, it.0)));
+        for (at, part) in parts.collect_vec().into_iter().rev() {
+            let dropped = self.attempt(|steps| {
+                steps.get_mut(at).into_iter().for_each(|step| step.remove(part))
+            })?;
+            for length in
+                [0, 32].into_iter().filter(|_| !dropped && matches!(part, Part::Output(_)))
+            {
+                self.attempt(|steps| {
+                    steps
+                        .get_mut(at)
+                        .and_then(|it| it.part_mut(part))
+                        .into_iter()
+                        .for_each(|it| it.truncate(length));
+                })?;
+            }
+        }
+        Ok(())
+    }
+
     fn simplify(&mut self) -> Result<()> {
         self.attempt(|steps| steps.iter_mut().for_each(|step| step.time = 0))?;
+        self.drop_surroundings()?;
         // An amount or an account that several calls share can only change in all of them at once.
         let places = |this: &Self| {
             let parameters = this.steps.iter().enumerate().flat_map(|(at, step)| {
@@ -215,14 +264,8 @@ impl Shrinker<'_, '_> {
     }
 
     fn parameters(&self, step: &Step) -> Vec<Parameter> {
-        let words = self
-            .executor
-            .targets
-            .words(step)
-            .into_iter()
-            .filter(|(_, kind)| *kind != WordKind::Position)
-            .take(32);
-        let words = words.map(|(at, kind)| Parameter::Word(at, kind));
+        let words = Parameter::words(step, self.executor.targets).into_iter();
+        let words = words.filter(|word| word.kind() != WordKind::Position).take(32);
         // A real call keeps its sender.
         words
             .chain([Parameter::Value, Parameter::Time])
@@ -237,5 +280,5 @@ fn cut(step: &mut Step, to: fn(usize) -> usize) {
 }
 
 fn is_amount(parameter: Parameter) -> bool {
-    !matches!(parameter, Parameter::Sender | Parameter::Word(_, WordKind::Address))
+    parameter.kind() != WordKind::Address
 }

@@ -2,16 +2,20 @@
 //! to the last value that a check lets through. The code is a black box; only its operands show.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
-use alloy_primitives::map::{HashMap, HashSet};
+use alloy_primitives::map::HashSet;
 use alloy_primitives::{Address, U256, U512};
 use itertools::Itertools;
 
-use super::Step;
+use super::executor::ComparedCall;
 use super::feedback::Comparison;
 use super::generate::edit;
 use super::search::{Search, Stop};
 use super::sequence::{CorpusEntry, SequenceState};
+use super::step::Part;
+use super::targets::FuzzTargets;
+use super::{Delivery, Step};
 use crate::calldata;
 use crate::calldata::WordKind;
 
@@ -21,15 +25,17 @@ const ATTEMPTS: u8 = 3;
 const SUSPECT_ATTEMPTS: u8 = 48;
 const BISECTIONS: usize = 48;
 const MAX_OPERANDS: usize = 512;
-const MAX_PARAMETERS: usize = 12;
+const MAX_PARAMETERS: usize = 14;
 
 /// One number of a call that can be varied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Parameter {
-    Word(usize, WordKind),
+    Word(Part, usize, WordKind),
     Value,
     Sender,
     Time,
+    BaseFee,
+    Tip,
 }
 
 /// Calls from a sequence state. A parameter of the first is varied, and the last is watched.
@@ -41,13 +47,22 @@ struct Problem {
 /// A parameter's value, and the operands that it gave at one site.
 type Measured = (U256, [U256; 2]);
 
-/// The operands of the first comparison that a call made at each site.
-type Operands = HashMap<usize, [U256; 2]>;
+/// The comparisons that a call has made.
+struct Operands(Vec<Comparison>);
+
+impl Operands {
+    /// Those of the first comparison at `site`.
+    fn get(&self, site: usize) -> Option<[U256; 2]> {
+        self.0.iter().find(|it| it.site == site).map(|it| it.words)
+    }
+}
 
 impl Parameter {
     pub(super) fn get(self, step: &Step) -> U256 {
         match self {
-            Self::Word(at, _) => calldata::read(&step.input, at),
+            Self::Word(part, at, _) => calldata::read(step.part(part), at),
+            Self::BaseFee => U256::from(step.block.as_ref().map_or(0, |it| it.base_fee)),
+            Self::Tip => U256::from(step.block.as_ref().map_or(0, |it| it.tip)),
             Self::Value => step.value,
             Self::Sender => step.from.into_word().into(),
             Self::Time => U256::from(step.time),
@@ -56,16 +71,34 @@ impl Parameter {
 
     pub(super) fn set(self, step: &mut Step, to: U256) {
         match self {
-            Self::Word(at, _) => edit(&mut step.input, |input| calldata::write(input, at, to)),
+            Self::Word(part, at, _) => {
+                if let Some(bytes) = step.part_mut(part) {
+                    edit(bytes, |bytes| calldata::write(bytes, at, to));
+                }
+            }
+            Self::BaseFee => step.block.iter_mut().for_each(|it| it.base_fee = to.wrapping_to()),
+            Self::Tip => step.block.iter_mut().for_each(|it| it.tip = to.wrapping_to()),
             Self::Value => step.value = to,
             Self::Sender => step.from = Address::from_word(to.into()),
             Self::Time => step.time = to.wrapping_to(),
         }
     }
 
-    fn kind(self) -> WordKind {
+    /// The words of all parts of `step`.
+    pub(super) fn words(step: &Step, targets: &FuzzTargets) -> Vec<Self> {
+        let words = step.parts().flat_map(|(part, to, bytes)| {
+            targets
+                .words_of(to, bytes)
+                .into_iter()
+                .map(move |(at, kind)| Self::Word(part, at, kind))
+        });
+        words.collect()
+    }
+
+    pub(super) fn kind(self) -> WordKind {
         match self {
-            Self::Word(_, kind) => kind,
+            Self::Word(.., kind) => kind,
+            Self::BaseFee | Self::Tip => WordKind::Uint(56),
             Self::Value => WordKind::Uint(120),
             Self::Sender => WordKind::Address,
             Self::Time => WordKind::Uint(40),
@@ -80,9 +113,25 @@ impl Search<'_> {
         let mut problem =
             Problem { state: SequenceState::clone(&entry.state), steps: vec![entry.step.clone()] };
         let history = &entry.state.sequence.steps;
-        let made = self.watch(&mut problem, None)?;
+        let (compared, mut made) = self.try_watched(&mut problem.state, &entry.step)?;
+        let outcome = &compared.deployed.outcome;
+        if outcome.success == Some(true)
+            && outcome.writes.is_empty()
+            && outcome.logs.is_empty()
+            && entry.step.value.is_zero()
+        {
+            let step = Step { delivery: Delivery::Static, ..entry.step.clone() };
+            self.try_step(&mut problem.state, &step)?;
+        }
         self.suspects = suspects(&made);
-        for back in 0..=history.len().min(2) {
+        // What solves a comparison of the deployed code solves the port's of the same words too.
+        let deployed: HashSet<_> =
+            made.iter().filter(|it| !it.by_port).map(|it| it.words).collect();
+        made.retain(|it| !it.by_port || !deployed.contains(&it.words));
+        made = made.into_iter().unique_by(|comparison| comparison.site).collect();
+        self.substitute(&mut problem, &made)?;
+        let depth = if history.len() as u64 <= self.steps { 2 } else { 0 };
+        for back in 0..=history.len().min(depth) {
             if !made.iter().any(|comparison| self.is_worth_solving(comparison)) {
                 break;
             }
@@ -92,30 +141,68 @@ impl Search<'_> {
                     state: self.start(entry.state.sequence.initial),
                     steps: [later, std::slice::from_ref(&entry.step)].concat(),
                 };
-                earlier
-                    .iter()
-                    .try_for_each(|step| self.take_step(&mut problem.state, step.clone()))?;
+                for step in earlier {
+                    self.take_step(&mut problem.state, step.clone())?;
+                }
             }
             let first = &problem.steps[0];
-            let words = self
-                .states
-                .targets
-                .words(first)
-                .into_iter()
-                .take(MAX_PARAMETERS)
-                .map(|(at, kind)| Parameter::Word(at, kind));
+            let mut words = Parameter::words(first, &self.states.targets);
+            words.retain(|word| word.kind() != WordKind::Position);
+            while words.len() > MAX_PARAMETERS {
+                words.remove(self.rng.below(words.len()));
+            }
+            let has_block = back == 0 && first.block.is_some();
             let others = [
                 (Parameter::Value, !first.value.is_zero()),
                 (Parameter::Sender, back == 0),
                 (Parameter::Time, back == 0),
+                (Parameter::BaseFee, has_block),
+                (Parameter::Tip, has_block),
             ];
             for parameter in words
+                .into_iter()
                 .chain(
                     others.into_iter().filter_map(|(parameter, turns)| turns.then_some(parameter)),
                 )
                 .collect_vec()
             {
                 self.vary_parameter(&mut problem, parameter, &made)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Where the step holds one operand of a comparison as it is, tries the other in its place.
+    /// This takes few calls, however many words there are and however they are packed.
+    fn substitute(&mut self, problem: &mut Problem, made: &[Comparison]) -> Result<(), Stop> {
+        let step = problem.steps[0].clone();
+        for comparison @ &Comparison { words: [a, b], site, .. } in made {
+            let places = [(a, b), (b, a)].into_iter().flat_map(|(old, new)| {
+                step.parts().flat_map(move |(part, _, bytes)| {
+                    places(bytes, old, new).map(move |(range, shift)| (part, range, shift, new))
+                })
+            });
+            let tried = self.substituted.get(&site).copied().unwrap_or(0);
+            if a == b || tried >= ATTEMPTS || !self.feedback.is_open(comparison) {
+                continue;
+            }
+            let places = places.collect_vec();
+            *self.substituted.entry(site).or_default() += u8::from(!places.is_empty());
+            let start = self.rng.below(places.len());
+            for (part, range, shift, new) in
+                places.iter().cycle().skip(start).take(places.len().min(3))
+            {
+                let offsets = [U256::ZERO, U256::ONE, U256::MAX];
+                for offset in offsets.into_iter().take(if comparison.ordered { 3 } else { 1 }) {
+                    let (mut step, word) =
+                        (step.clone(), (new.wrapping_add(offset) >> *shift).to_be_bytes::<32>());
+                    if let Some(bytes) = step.part_mut(*part) {
+                        edit(bytes, |bytes| {
+                            bytes[range.clone()].copy_from_slice(&word[32 - range.len()..])
+                        });
+                    }
+                    self.try_step(&mut problem.state, &step)?;
+                }
             }
         }
         Ok(())
@@ -134,6 +221,9 @@ impl Search<'_> {
         parameter: Parameter,
         made: &[Comparison],
     ) -> Result<(), Stop> {
+        if !made.iter().any(|comparison| self.is_worth_solving(comparison)) {
+            return Ok(());
+        }
         let (old, kind) = (parameter.get(&problem.steps[0]), parameter.kind());
         // A small nudge shows a slope, and larger ones what division or masking hides.
         let nudged = old.wrapping_add(
@@ -154,13 +244,16 @@ impl Search<'_> {
             probes.push((value, self.operands(problem, parameter, value)?));
         }
 
-        for comparison in made.iter().unique_by(|comparison| comparison.site) {
+        for comparison in made {
+            if !self.is_worth_solving(comparison) {
+                continue;
+            }
             let Comparison { site, words: words @ [a, b], .. } = *comparison;
             let moved = |(value, seen): &(U256, Operands)| {
-                Some((*value, *seen.get(&site).filter(|seen| **seen != words)?))
+                Some((*value, seen.get(site).filter(|seen| *seen != words)?))
             };
             let second = [1, 0, 3, 2].into_iter().find_map(|at| moved(probes.get(at)?));
-            let Some(second) = second.filter(|_| self.is_worth_solving(comparison)) else {
+            let Some(second) = second else {
                 continue;
             };
             self.attempts
@@ -175,7 +268,7 @@ impl Search<'_> {
                 .filter(|guess| *guess != old)
                 .unique()
             {
-                if self.operands(problem, parameter, guess)?.get(&site).is_some_and(|[c, d]| c == d)
+                if self.operands(problem, parameter, guess)?.get(site).is_some_and(|[c, d]| c == d)
                 {
                     edge = Some(guess);
                     break;
@@ -215,7 +308,7 @@ impl Search<'_> {
         for candidate in beyond(start, second).map(|candidate| candidate.min(most)) {
             if outer.is_none() && candidate != inner.0 {
                 // Where an earlier check stops the call, the edge may still lie on the way.
-                match self.operands(problem, parameter, candidate)?.get(&site).copied() {
+                match self.operands(problem, parameter, candidate)?.get(site) {
                     Some(seen) if order(seen) == order(start.1) => inner = (candidate, seen),
                     seen => outer = Some((candidate, seen)),
                 }
@@ -236,7 +329,7 @@ impl Search<'_> {
                 None => low + ((high - low) >> 1),
             };
             let middle = middle.clamp(low + U256::ONE, high - U256::ONE);
-            match self.operands(problem, parameter, middle)?.get(&site).copied() {
+            match self.operands(problem, parameter, middle)?.get(site) {
                 Some(seen) if order(seen) == order(start.1) => inner = (middle, seen),
                 seen => outer = (middle, seen),
             }
@@ -250,36 +343,64 @@ impl Search<'_> {
         parameter: Parameter,
         value: U256,
     ) -> Result<Operands, Stop> {
-        let made = self.watch(problem, Some((parameter, value)))?;
-        Ok(made.iter().rev().map(|comparison| (comparison.site, comparison.words)).collect())
+        self.watch(problem, parameter, value).map(Operands)
     }
 
     /// Runs the problem with one parameter changed, and returns the comparisons of its last call.
     fn watch(
         &mut self,
         problem: &mut Problem,
-        varied: Option<(Parameter, U256)>,
+        parameter: Parameter,
+        value: U256,
     ) -> Result<Vec<Comparison>, Stop> {
         let mut steps = problem.steps.clone();
-        if let Some((parameter, value)) = varied {
-            parameter.set(&mut steps[0], value);
-            let since = problem.state.sequence.steps.last().map_or(0, |last| last.time);
-            // A function that only the contract itself may call can succeed in no other way.
-            let may_send = self.generator(&problem.state).may_send(steps[0].from)
-                || (steps[0].from == steps[0].to && self.is_wanted(&steps[0]));
-            if steps[0].time < since || (parameter == Parameter::Sender && !may_send) {
-                return Ok(Vec::new());
-            }
+        parameter.set(&mut steps[0], value);
+        let since = problem.state.sequence.steps.last().map_or(0, |last| last.time);
+        let may_send = self.generator(&problem.state).may_send(steps[0].from);
+        if steps[0].time < since
+            || !steps.is_sorted_by_key(|step| step.time)
+            || (parameter == Parameter::Sender && !may_send)
+        {
+            return Ok(Vec::new());
         }
         let Some(last) = steps.pop() else { return Ok(Vec::new()) };
         let mut moved = (!steps.is_empty()).then(|| problem.state.clone());
         let state = moved.as_mut().unwrap_or(&mut problem.state);
-        steps.into_iter().try_for_each(|step| self.take_step(state, step))?;
-        self.feedback.comparisons = Some(Vec::new());
-        let tried = self.try_step(state, &last);
-        let made = self.feedback.comparisons.take().unwrap_or_default();
-        tried.map(|_| made)
+        for step in steps {
+            self.take_step(state, step)?;
+        }
+        Ok(self.try_watched(state, &last)?.1)
     }
+
+    /// As [`Self::try_step`], with the comparisons that the codes have made.
+    pub(super) fn try_watched(
+        &mut self,
+        state: &mut SequenceState,
+        step: &Step,
+    ) -> Result<(ComparedCall, Vec<Comparison>), Stop> {
+        self.feedback.comparisons = Some(Vec::with_capacity(256));
+        let tried = self.try_step(state, step);
+        let made = self.feedback.comparisons.take().unwrap_or_default();
+        Ok((tried?, made))
+    }
+}
+
+/// Where `bytes` hold the number `old`, with room for `new`: as a word, or packed from its left or
+/// right end. Each place comes with the number of zero bits that are left out on the right.
+fn places(bytes: &[u8], old: U256, new: U256) -> impl Iterator<Item = (Range<usize>, usize)> {
+    let word = old.to_be_bytes::<32>();
+    let (either, none) = (old | new, old.is_zero());
+    let (left, right) = (32 - either.byte_len().max(1), either.trailing_zeros().min(248) / 8);
+    let spans = [(0, 0), (left, 0), (0, right)].into_iter().dedup();
+    // Few bytes are found everywhere, and so say nothing, unless there are hardly any others.
+    let spans = spans.filter(move |(left, right)| {
+        !none && left + right <= if bytes.len() < 16 { 31 } else { 29 }
+    });
+    let found = spans.map(|(left, right)| {
+        let starts = memchr::memmem::find_iter(bytes, &word[left..32 - right]);
+        starts.take(8).map(|at| (at..at + 32 - left - right, 8 * right)).collect_vec()
+    });
+    found.into_iter().find(|found| !found.is_empty()).into_iter().flatten()
 }
 
 /// The sites at which both codes compare one large number with two others that are close but not

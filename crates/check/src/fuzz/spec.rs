@@ -110,6 +110,10 @@ impl FuzzSpec {
         self.runs.unwrap_or(4000)
     }
 
+    pub(super) fn has_runs(&self) -> bool {
+        self.runs.is_some()
+    }
+
     /// Calls in each sequence.
     pub fn steps(&self) -> u64 {
         self.steps.unwrap_or(25)

@@ -9,6 +9,7 @@ use alloy_primitives::{Address, Bytes, Selector, U256};
 use shadowtest_evm::abi;
 
 use super::Step;
+use super::stand_in::forged;
 use crate::calldata;
 use crate::calldata::{Form, WordKind};
 use crate::code::Program;
@@ -27,7 +28,7 @@ pub(super) struct FuzzTargets {
     pub(super) senders: Vec<Address>,
     /// Accounts to pass as arguments, beside the actors.
     pub(super) addresses: Vec<Address>,
-    /// Calls that the contract really received.
+    /// Calls that the contract really received, or that set up its world.
     pub(super) real: Vec<Step>,
 }
 
@@ -104,36 +105,71 @@ impl FuzzTargets {
         }
     }
 
-    /// The words of a call's arguments. Without a known function, each whole word is a number.
+    /// The function that `input` calls at the account `to`.
+    pub(super) fn function(&self, to: Address, input: &[u8]) -> Option<&Function> {
+        Some(&self.functions[*self.positions.get(&(to, input.first_chunk()?.into()))?])
+    }
+
+    /// The words of a call's arguments.
     pub(super) fn words(&self, step: &Step) -> Vec<(usize, WordKind)> {
-        match self.position(step) {
-            Some(at) => calldata::words(&self.functions[at].types, &step.input),
-            None => (4..step.input.len().saturating_sub(31))
-                .step_by(32)
-                .map(|at| (at, WordKind::Uint(256)))
-                .collect(),
+        self.words_of(Some(step.to), &step.input)
+    }
+
+    /// The words of an answer, or of calldata that is sent `to` an account.
+    pub(super) fn words_of(&self, to: Option<Address>, bytes: &[u8]) -> Vec<(usize, WordKind)> {
+        match (to, to.and_then(|to| self.function(to, bytes))) {
+            (_, Some(function)) => calldata::words(&function.types, bytes),
+            (None, _) => calldata::untyped(bytes).collect(),
+            (Some(_), _) => calldata::untyped(
+                &bytes[..bytes.len().saturating_sub(4) / 32 * 32 + 4.min(bytes.len())],
+            )
+            .collect(),
         }
     }
 }
 
 impl Function {
-    /// Calldata with `account` for each address, 1 for each other word, and every list empty.
-    pub(super) fn plain_input(&self, account: Address) -> Bytes {
-        fn plain(kind: &DynSolType, account: Address) -> DynSolValue {
-            match kind {
-                DynSolType::Address => account.into(),
-                DynSolType::Tuple(types) => {
-                    DynSolValue::Tuple(types.iter().map(|kind| plain(kind, account)).collect())
+    /// Calldata with `account` for each address, 1 for each other word, and every list empty. With
+    /// a `signer`, whatever could be a signature is a forged one of theirs.
+    pub(super) fn plain_input(&self, account: Address, signer: Option<Address>) -> Bytes {
+        fn plain(kind: &DynSolType, account: Address, r: Option<U256>) -> DynSolValue {
+            match (kind, r) {
+                (DynSolType::Address, _) => account.into(),
+                (DynSolType::Tuple(types), _) => {
+                    DynSolValue::Tuple(types.iter().map(|kind| plain(kind, account, r)).collect())
                 }
-                DynSolType::FixedArray(item, length) => {
-                    DynSolValue::FixedArray(vec![plain(item, account); *length])
+                (DynSolType::FixedArray(item, length), _) => {
+                    DynSolValue::FixedArray(vec![plain(item, account, r); *length])
                 }
-                DynSolType::FixedBytes(bytes) => (U256::ONE << (256 - 8 * bytes)).into(),
+                (DynSolType::Uint(8), Some(_)) => U256::from(27).into(),
+                (DynSolType::FixedBytes(32), Some(r)) => r.into(),
+                (DynSolType::Bytes, Some(r)) => {
+                    [&r.to_be_bytes::<32>()[..], &[1; 32], &[27]].concat().into()
+                }
+                (DynSolType::FixedBytes(bytes), _) => (U256::ONE << (256 - 8 * bytes)).into(),
                 _ if kind.is_dynamic() => DynSolValue::Bytes(Vec::new()),
                 _ => U256::ONE.into(),
             }
         }
-        let values = self.types.iter().map(|kind| plain(kind, account)).collect();
-        [&self.selector[..], &DynSolValue::Tuple(values).abi_encode_params()].concat().into()
+        let values = self.types.iter().map(|kind| plain(kind, account, signer.map(forged)));
+        self.encode(&DynSolValue::Tuple(values.collect())).into()
     }
+
+    /// Calldata with this tuple of `arguments`.
+    pub(super) fn encode(&self, arguments: &DynSolValue) -> Vec<u8> {
+        [&self.selector[..], &arguments.abi_encode_params()].concat()
+    }
+
+    /// The type of the tuple of arguments, and its value in `input`, if that is well formed.
+    pub(super) fn decode(&self, input: &[u8]) -> Option<(DynSolType, DynSolValue)> {
+        let kind = DynSolType::Tuple(self.types.clone());
+        let is_whole = Form::of(&self.types, input) != Form::ShortCalldata;
+        let value = kind.abi_decode_params(input.get(4..).filter(|_| is_whole)?).ok()?;
+        Some((kind, value))
+    }
+}
+
+/// Calldata whose arguments are these words.
+pub(super) fn call_with(selector: Selector, words: &[U256]) -> Bytes {
+    selector.into_iter().chain(words.iter().flat_map(U256::to_be_bytes::<32>)).collect()
 }

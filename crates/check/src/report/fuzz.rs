@@ -3,25 +3,27 @@
 use std::fmt::Write;
 
 use itertools::Itertools;
-use shadowtest_evm::Unknown;
+use shadowtest_evm::{Unknown, abi};
 use shadowtest_recording::report::{FETCH, count, list};
 
 use super::conclusion::untested_entries;
 use super::fault;
 use super::totals::{coverage, table};
 use crate::calldata::Form;
-use crate::fuzz::{Basis, Cause, Counterexample, Step, Totals};
+use crate::fuzz::{
+    Answer, Basis, BlockFields, Callback, Cause, Counterexample, Delivery, Step, Totals,
+};
 use crate::port::Port;
 use crate::verdict::Verdict;
 
 /// The calls that lead to a failure, and what is wrong with the last.
 pub(crate) fn counterexample(failure: &Counterexample, port: &Port) -> String {
-    let calls = failure
-        .steps
-        .iter()
-        .enumerate()
-        .map(|(at, step)| format!("  {}. {}\n", at + 1, call(step, failure, port)))
-        .join("");
+    let (mut calls, mut number) = (String::new(), 1);
+    for (times, step) in failure.steps.iter().dedup_with_count() {
+        let repeated = if times > 1 { format!("{times} times: ") } else { String::new() };
+        let _ = writeln!(calls, "  {number}. {repeated}{}", call(step, failure, port));
+        number += times;
+    }
     let what = match &failure.cause {
         Cause::Differs(judged) => {
             judged.verdict.as_ref().err().map(|found| fault(&failure.before, judged, found, port))
@@ -47,6 +49,16 @@ pub(crate) fn counterexample(failure: &Counterexample, port: &Port) -> String {
     );
     if failure.joined {
         text += "\n\nThat call is in one transaction with the one before, and finds what that left in transient storage.";
+    }
+    let made_up_accounts = [
+        (
+            &failure.stand_ins,
+            "These have no known code, and were made tokens that answer as shown, or else with 1",
+        ),
+        (&failure.forged, "These were taken to have signed"),
+    ];
+    for (accounts, what) in made_up_accounts.into_iter().filter(|it| !it.0.is_empty()) {
+        let _ = write!(text, "\n\n{what}: {:#x}", accounts.iter().format(", "));
     }
     text += &made_up(failure, port);
     for (address, name) in &failure.names {
@@ -81,7 +93,7 @@ fn made_up(failure: &Counterexample, port: &Port) -> String {
     let guessed = failure.guessed.iter().filter(|_| failure.basis == Basis::Recorded);
     let state = list(invented.chain(guessed.map(|unknown| format!("{unknown} is read as empty"))));
     let mut text = match (failure.basis, state.is_empty()) {
-        (Basis::Recorded | Basis::Described, true) => return self_call(failure, port),
+        (Basis::Recorded | Basis::Described, true) => return String::new(),
         (Basis::Recorded, false) => {
             format!(
                 "\n\nThis state is not in the recordings and was made up, so the chain may never have it:\n{state}"
@@ -108,7 +120,7 @@ fn made_up(failure: &Counterexample, port: &Port) -> String {
         (Basis::Empty, _) => {
             format!("Record a transaction, to start from the chain's state. {describe}")
         }
-        (Basis::Spare, _) => last_resort("That world was tried", failure, port),
+        (Basis::Spare, _) => last_resort(failure, port),
     };
     if failure.verdict == Verdict::Incomplete {
         text += "\n\nA node cannot settle a whole mapping. If the chain has never used a slot or a \
@@ -119,14 +131,7 @@ fn made_up(failure: &Counterexample, port: &Port) -> String {
     text
 }
 
-fn self_call(failure: &Counterexample, port: &Port) -> String {
-    match failure.steps.iter().any(|step| step.from == step.to) && !failure.sought.is_empty() {
-        true => last_resort("\n\nThe contract was made to call itself", failure, port),
-        false => String::new(),
-    }
-}
-
-fn last_resort(what: &str, failure: &Counterexample, port: &Port) -> String {
+fn last_resort(failure: &Counterexample, port: &Port) -> String {
     let cure = match &failure.sought[..] {
         [] => "delete the saved failure.".into(),
         sought => format!(
@@ -135,15 +140,22 @@ fn last_resort(what: &str, failure: &Counterexample, port: &Port) -> String {
         ),
     };
     format!(
-        "{what} since a function never succeeded otherwise. If the contract cannot get there, {cure}"
+        "That world was tried since a function never succeeded otherwise. If the contract cannot get there, {cure}"
     )
 }
 
 fn call(step: &Step, failure: &Counterexample, port: &Port) -> String {
-    let theirs =
-        step.selector().is_some_and(|selector| failure.abi.functions().contains_key(&selector));
-    let abi = if theirs { &failure.abi } else { &port.abi };
-    let mut text = format!("{:#x} calls {:#x} {}", step.from, step.to, abi.call(&step.input));
+    if step.delivery == Delivery::Forced {
+        return format!("{} wei are forced into {:#x}", step.value, step.to);
+    }
+    let decoded = |input: &[u8]| {
+        let ours = input.first_chunk().is_some_and(|it| port.abi.functions().contains_key(it));
+        if ours { &port.abi } else { &failure.abi }.call(input)
+    };
+    let mut text = format!("{:#x} calls {:#x} {}", step.from, step.to, decoded(&step.input));
+    if step.delivery == Delivery::Static {
+        text += " by STATICCALL";
+    }
     if let Some(origin) = step.origin {
         let _ = write!(text, " in a transaction of {origin:#x}");
     }
@@ -155,6 +167,26 @@ fn call(step: &Step, failure: &Counterexample, port: &Port) -> String {
     }
     if !step.reentry.is_empty() {
         let _ = write!(text, ", re-entered with {}", port.abi.call(&step.reentry));
+    }
+    if let Some(block) = &step.block {
+        let BlockFields { base_fee, blob_fee, coinbase, prevrandao, .. } = **block;
+        let _ = write!(
+            text,
+            "\n       with base fee {base_fee}, gas price {}, blob fee {blob_fee}, coinbase {coinbase:#x} \
+             and prevrandao {prevrandao}",
+            block.gas_price()
+        );
+    }
+    for Answer { by, selector, callbacks, reverts, output } in step.answers.iter().flatten() {
+        let by = by.map_or("a stand-in".into(), |by| format!("{by:#x}"));
+        let asked = selector.map_or("any call".into(), |it| port.abi.function_name(Some(it)));
+        let _ = write!(text, "\n       on {asked}, {by} ");
+        for Callback { to, value, input } in callbacks {
+            let sent = if value.is_zero() { String::new() } else { format!(" with {value} wei") };
+            let _ = write!(text, "calls {to:#x} {}{sent}, then ", decoded(input));
+        }
+        let ends = if *reverts { "reverts with" } else { "returns" };
+        let _ = write!(text, "{ends} {}", abi::bytes(output));
     }
     text
 }

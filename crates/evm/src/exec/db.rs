@@ -7,6 +7,7 @@ use revm::database_interface::DBErrorMarker;
 use revm::state::AccountInfo;
 use revm::{Database, DatabaseRef};
 
+use super::mocks::Mocks;
 use crate::account::{Account, Unknown};
 use crate::error::{Error, Result};
 use crate::world::State;
@@ -14,14 +15,15 @@ use crate::world::State;
 /// A [`State`] as revm's database. It reads what is unknown as empty, and notes that.
 #[expect(missing_debug_implementations, reason = "it borrows a trait object")]
 pub struct Db<'a> {
-    state: &'a dyn State,
+    pub(super) state: &'a dyn State,
+    pub(super) mocks: Option<&'a dyn Mocks>,
     pub(super) unknown: Vec<Unknown>,
 }
 
 impl<'a> Db<'a> {
     /// It has noted nothing yet.
     pub fn new(state: &'a dyn State) -> Self {
-        Self { state, unknown: Vec::new() }
+        Self { state, mocks: None, unknown: Vec::new() }
     }
 
     fn or_note<T: Default>(&mut self, value: Option<T>, unknown: Unknown) -> T {
@@ -58,11 +60,14 @@ impl Database for Db<'_> {
     }
 
     fn storage(&mut self, address: Address, slot: U256) -> Result<U256> {
-        Ok(self.or_note(self.state.slot(address, slot)?, Unknown::Slot(address, slot)))
+        let made_up = || self.mocks?.stands_in(address).then_some(U256::ZERO);
+        let value = self.state.slot(address, slot)?.or_else(made_up);
+        Ok(self.or_note(value, Unknown::Slot(address, slot)))
     }
 
     fn block_hash(&mut self, number: u64) -> Result<B256> {
-        Ok(self.or_note(self.state.block_hash(number)?, Unknown::BlockHash(number)))
+        let hash = self.state.block_hash(number)?.or_else(|| self.mocks?.block_hash(number));
+        Ok(self.or_note(hash, Unknown::BlockHash(number)))
     }
 }
 

@@ -11,11 +11,11 @@ use revm::handler::{
     pre_execution, validation,
 };
 use revm::interpreter::interpreter_action::FrameInit;
-use revm::interpreter::{FrameInput, Gas, GasTracker, InitialAndFloorGas};
+use revm::interpreter::{CallScheme, FrameInput, Gas, GasTracker, InitialAndFloorGas};
 
 use super::observer::{enter, exit, run_stepwise};
 use super::rollup::Message;
-use super::{Evm, Payment, fees};
+use super::{Delivery, Evm, Payment, fees};
 use crate::error::Error;
 
 pub(super) struct TxHandler<'a, I> {
@@ -96,6 +96,13 @@ impl<'a, I> Handler for TxHandler<'a, I> {
         let mut first = plain.first_frame_input(evm, gas)?;
         if let Some(FrameInit { frame_input: FrameInput::Call(call), .. }) = &mut first {
             call.caller = sender;
+            match self.tx.delivery {
+                Delivery::Call => {}
+                Delivery::Static => (call.scheme, call.is_static) = (CallScheme::StaticCall, true),
+                Delivery::Forced => {
+                    (call.bytecode_address, call.known_bytecode) = Default::default();
+                }
+            }
             if call.transfers_value() {
                 evm.ctx.journaled_state.load_account(sender)?;
             }

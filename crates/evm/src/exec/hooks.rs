@@ -15,6 +15,7 @@ use revm::interpreter::{Instruction, InstructionContext, InstructionExecResult, 
 
 use super::Ctx;
 use super::call::CallGas;
+use super::mocks::is_blank;
 use super::mutant_opcode::{MUTANT_OPCODE, mutant_opcode};
 use super::observer::CodeRead;
 
@@ -147,8 +148,10 @@ fn read_code<const OPCODE: u8>(Step { interpreter, host }: Step<'_, '_>) -> Inst
     let exists = OPCODE == EXTCODESIZE && matches!(upcoming(interpreter), [ISZERO, ..]);
     let read = if exists { CodeRead::Exists } else { CodeRead::Content };
     let address = Address::from_word(B256::from(address));
-    let observer = host.chain.observer.as_mut();
-    let Some(code) = observer.and_then(|observer| observer.read_code(address, read)) else {
+    let (observer, journal) = (host.chain.observer.as_mut(), &host.journaled_state);
+    let blank = || journal.inner.state.get(&address).is_some_and(|it| is_blank(&it.info));
+    let mocked = || journal.database.mocks.filter(|_| blank())?.code(address);
+    let Some(code) = observer.and_then(|it| it.read_code(address, read)).or_else(mocked) else {
         return Ok(());
     };
     match OPCODE {

@@ -7,6 +7,7 @@ mod fees;
 mod handler;
 mod hooks;
 mod inspect;
+mod mocks;
 mod mutant_opcode;
 mod observer;
 mod precompiles;
@@ -31,6 +32,7 @@ pub use self::db::Db;
 pub use self::fees::{fees, run_unrewarded};
 use self::handler::TxHandler;
 pub use self::inspect::{Inspected, inspect};
+pub use self::mocks::{Delivery, Mocks};
 pub use self::mutant_opcode::{MUTANT_OPCODE, MutantOpcode};
 pub use self::observer::{CodeRead, JournalView, Observer, ObserverState};
 use self::precompiles::MovablePrecompiles;
@@ -167,7 +169,7 @@ impl Buffers {
         self,
         state: &'a dyn State,
         env: &'a EvmEnv,
-        tx: &'a TxEnv,
+        tx: &'a Message,
         observer: Option<&'a mut (dyn Observer + 'a)>,
         inspector: I,
     ) -> Evm<'a, I> {
@@ -180,11 +182,12 @@ impl Buffers {
         if let Some(observer) = &observer {
             hooks::install(instructions.instruction_table_mut(), observer.wants_decisions());
         }
+        let mocks = tx.mocks.as_deref();
         let ctx = Context {
             block: &env.block_env,
-            tx,
+            tx: &tx.tx,
             cfg: &env.cfg_env,
-            journaled_state: Journal::new_with_inner(Db::new(state), journal),
+            journaled_state: Journal::new_with_inner(Db { mocks, ..Db::new(state) }, journal),
             chain: ObserverState::new(observer),
             local,
             error: Ok(()),

@@ -10,6 +10,7 @@ use revm::interpreter::interpreter_types::{Jumps, LoopControl};
 use revm::interpreter::{CallScheme, CreateScheme, FrameInput, InterpreterResult};
 
 use super::call::{Call, CallGas, CallKind};
+use super::mocks::is_blank;
 use super::mutant_opcode::MutantOpcode;
 use super::{Ctx, Evm};
 use crate::account::Transient;
@@ -109,11 +110,13 @@ pub struct ObserverState<'a> {
     pub(super) observer: Option<&'a mut (dyn Observer + 'a)>,
     pub(super) forwarding: bool,
     pub(super) call_gas: CallGas,
+    /// What the call of `ecrecover` that is under way is made to find.
+    signer: Option<Address>,
 }
 
 impl<'a> ObserverState<'a> {
     pub(super) fn new(observer: Option<&'a mut (dyn Observer + 'a)>) -> Self {
-        Self { observer, forwarding: false, call_gas: CallGas::Rest }
+        Self { observer, forwarding: false, call_gas: CallGas::Rest, signer: None }
     }
 
     pub(super) fn wants_steps(&self) -> bool {
@@ -152,9 +155,15 @@ pub(super) fn enter<I>(evm: &mut Evm<'_, I>, frame: &mut FrameInput) {
                 gas: call.gas_limit,
                 call_gas,
             };
+            let mocks = ctx.journaled_state.database.mocks;
+            let mocked =
+                mocks.and_then(|it| it.callee(&entered, account(to).is_some_and(is_blank)));
+            if to == Address::with_last_byte(1) {
+                ctx.chain.signer = mocks.and_then(|it| it.signer(&entered.input));
+            }
             let (gas, code) = observer.enter(entered, so_far);
             call.gas_limit = gas;
-            if let Some(code) = code {
+            if let Some(code) = code.or(mocked) {
                 call.known_bytecode.1 = code.clone();
             }
         }
@@ -180,6 +189,9 @@ pub(super) fn enter<I>(evm: &mut Evm<'_, I>, frame: &mut FrameInput) {
 }
 
 pub(super) fn exit(ctx: &mut Ctx<'_>, result: &mut FrameResult) {
+    if let Some(signer) = ctx.chain.signer.take().filter(|_| result.instruction_result().is_ok()) {
+        result.interpreter_result_mut().output = signer.into_word().into();
+    }
     if let Some(observer) = &mut ctx.chain.observer {
         let returned =
             observer.exit(result.interpreter_result(), JournalView(&ctx.journaled_state.inner));

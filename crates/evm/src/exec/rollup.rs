@@ -2,7 +2,7 @@
 //! the operator. It also keeps the base fee, which Ethereum burns.
 
 use std::ops::Deref;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use alloy_primitives::{Address, U256, address, b256};
 use revm::context::{Transaction, TxEnv};
@@ -13,6 +13,7 @@ use revm::primitives::hardfork::SpecId;
 use revm::state::EvmState;
 
 use super::Run;
+use super::mocks::{Delivery, Mocks};
 use crate::account::Account;
 use crate::error::Result;
 use crate::outcome::Outcome;
@@ -35,6 +36,10 @@ pub struct Message {
     pub tx: TxEnv,
     /// How the transaction is paid for, if it is on Base.
     pub rollup: Option<Rollup>,
+    /// How it arrives, if nobody pays for it.
+    pub delivery: Delivery,
+    /// What is made up around it.
+    pub mocks: Option<Arc<dyn Mocks>>,
 }
 
 /// How a transaction on Base is paid for.
@@ -140,7 +145,7 @@ pub(super) fn native_precompile(loaded: &EvmState) -> Option<Address> {
 
 impl From<TxEnv> for Message {
     fn from(tx: TxEnv) -> Self {
-        Self { tx, rollup: None }
+        Self { tx, ..Self::default() }
     }
 }
 

@@ -160,7 +160,7 @@ impl Transaction {
             Extended::Other(deposit) => Some(Rollup::Deposit(deposit.mint)),
             Extended::BuiltIn(_) => self.rollup.map(|receipt| Rollup::Charged(receipt.charges())),
         };
-        Message { tx, rollup }
+        Message { rollup, ..tx.into() }
     }
 
     /// Whether it came to Base from L1 or from the sequencer, with no signature.

@@ -50,11 +50,12 @@ pub(super) fn states(
     }
     initial.names = names.iter().map(|(name, address)| (*address, name.clone())).collect();
     (initial.name, initial.basis) = ("the manifest's world".into(), Basis::Described);
-    set_up(&mut initial, &spec.setup, &names).map_err(|cause| format!("setup{cause}"))?;
+    set_up(&mut initial, &spec.setup, &names, targets).map_err(|cause| format!("setup{cause}"))?;
 
     let variants = spec.variants.iter().map(|(name, calls)| {
         let mut variant = InitialState { name: format!("the variant `{name}`"), ..initial.clone() };
-        set_up(&mut variant, calls, &names).map_err(|cause| format!("variants.{name}{cause}"))?;
+        set_up(&mut variant, calls, &names, targets)
+            .map_err(|cause| format!("variants.{name}{cause}"))?;
         Ok(variant)
     });
     std::iter::once(Ok(initial.clone())).chain(variants).collect()
@@ -110,7 +111,12 @@ fn store(
     Ok(())
 }
 
-fn set_up(initial: &mut InitialState, calls: &[Table], names: &Names) -> Result<(), String> {
+fn set_up(
+    initial: &mut InitialState,
+    calls: &[Table],
+    names: &Names,
+    targets: &mut FuzzTargets,
+) -> Result<(), String> {
     for (index, call) in calls.iter().enumerate() {
         let within = |cause: String| format!("[{index}]: {cause}");
         if let Some(Value::Table(storage)) = call.get("storage") {
@@ -132,8 +138,9 @@ fn set_up(initial: &mut InitialState, calls: &[Table], names: &Names) -> Result<
             .for_each(|(_, value)| resolve(value, names));
         let call = CallSpec::deserialize(call).map_err(|error| within(error.to_string()))?;
         let (to, input) = (call.to.unwrap_or(initial.contract), call.input().map_err(within)?);
-        let run = initial.try_call(&Step { from: call.from, to, value, input, ..Step::default() });
-        let run = run.map_err(|error| within(error.to_string()))?;
+        let step = Step { from: call.from, to, value, input, ..Step::default() };
+        let run = initial.try_call(&step).map_err(|error| within(error.to_string()))?;
+        targets.real.extend((to == initial.contract).then_some(step));
         ensure!(
             run.outcome.success == Some(true),
             "[{index}]: it fails with {}",

@@ -35,7 +35,8 @@ pub(super) fn groups(first: &InitialStates, port: &Port) -> Result<Vec<InitialSt
 
     let empty = emptied(main, targets, port)?;
     let mut opened = empty.clone();
-    let is_opened = gates::open(&mut opened, targets, port).is_ok() && !opened.invented.is_empty();
+    let is_opened =
+        gates::open(&mut opened, targets, port).is_ok() && opened.invented != empty.invented;
     let states = match main.basis {
         Basis::Empty if main.invented.is_empty() => Vec::new(),
         Basis::Empty => vec![empty],
@@ -58,10 +59,10 @@ fn emptied(main: &InitialState, targets: &FuzzTargets, port: &Port) -> Result<In
     let own = initial.world.slots.extract_if(|(owner, _), _| *owner == main.contract);
     // These slots are emptied on purpose, so the experiments must not doubt them as unknown.
     initial.zeros.extend(own.map(|(slot, _)| slot));
-    initial.invented.clear();
+    initial.invented.retain(|unknown, _| unknown.slot().is_some_and(|it| it.0 != main.contract));
     initial.sites.accounts.clear();
 
-    let input = targets.functions.first().map(|it| it.plain_input(Address::ZERO));
+    let input = targets.functions.first().map(|it| it.plain_input(Address::ZERO, None));
     let step = Step { to: main.contract, input: input.unwrap_or_default(), ..Step::default() };
     for _ in 0..MAX_PROXY_SLOTS {
         let extension = Extension::default();

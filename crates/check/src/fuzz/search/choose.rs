@@ -3,39 +3,54 @@
 use shadowtest_evm::{Error, Result};
 
 use super::{Search, Stop};
-use crate::fuzz::Step;
 use crate::fuzz::extension::Scene;
 use crate::fuzz::generate::edit;
 use crate::fuzz::sequence::{CorpusEntry, SequenceState};
+use crate::fuzz::{Delivery, Step};
 
 impl Search<'_> {
     pub(super) fn sequence(&mut self) -> Result<(), Stop> {
         let end = self.calls + self.steps;
-        // The later of two draws favours new corpus entries, which are the least explored.
-        let at = self.rng.below(self.corpus.len()).max(self.rng.below(self.corpus.len()));
-        let resumed = self
-            .corpus
-            .get(at)
-            .filter(|entry| (entry.state.sequence.steps.len() as u64) < self.steps);
-        let mut state = match resumed.cloned().filter(|_| !self.rng.one_in(4)) {
-            Some(CorpusEntry { state, step }) => {
-                let mut state = SequenceState::clone(&state);
-                for _ in 0..self.steps / 6 {
-                    let varied = self.vary(&state, step.clone());
-                    self.try_step(&mut state, &varied)?;
-                }
-                self.take_step(&mut state, step)?;
-                state
-            }
+        let among = if self.rng.one_in(2) { &self.frontier } else { &self.corpus };
+        // New entries are the least explored.
+        let resumed =
+            if self.rng.one_in(2) { self.rng.pick_late(among) } else { self.rng.pick(among) };
+        let resumed = resumed.filter(|it| (it.state.sequence.len() as u64) < self.steps).cloned();
+        let (mut state, step) = match resumed.filter(|_| !self.rng.one_in(5)) {
+            Some(CorpusEntry { state, step }) => (SequenceState::clone(&state), Some(step)),
             None => {
-                let initial = self.rng.below(self.executors.len());
-                self.start(initial)
+                let all = &self.states.all;
+                let at = self.rng.below(all.len());
+                let at = if all[at].opening.is_some() && self.rng.one_in(3) { 0 } else { at };
+                (self.start(at), all[at].opening.clone())
             }
         };
+        if let Some(step) = step {
+            self.vary_from(&mut state, step)?;
+        }
         while self.calls < end {
             self.extend_sequence(&mut state)?;
         }
         Ok(())
+    }
+
+    /// Tries variations of `step`, and goes on past it or past one of them that has succeeded.
+    fn vary_from(&mut self, state: &mut SequenceState, mut step: Step) -> Result<(), Stop> {
+        // What the call lacks may be something that other calls have yet to do.
+        for _ in 0..self.rng.below(12).saturating_sub(6) {
+            self.extend_sequence(state)?;
+        }
+        step.time = step.time.max(state.time);
+        // A call with many arguments has more ways to change.
+        let size = step.parts().map(|(.., bytes)| bytes.len() as u64 / 256).sum::<u64>();
+        for _ in 0..self.steps / 4 * (1 + size.min(5)) {
+            let varied = self.vary(state, step.clone());
+            let acts = !self.try_step(state, &varied)?.deployed.outcome.writes.is_empty();
+            if acts && self.rng.one_in(3) {
+                step = varied;
+            }
+        }
+        self.take_step(state, step).map(drop)
     }
 
     /// Makes the next call of a sequence, or the next few.
@@ -50,12 +65,27 @@ impl Search<'_> {
                 self.take_step(state, Step { time, ..step })?;
             }
         }
-        let step = self.next_step(state);
-        self.take_step(state, Step { time, ..step })
+        let step = Step { time, ..self.next_step(state) };
+        let mut generator = self.generator(state);
+        let before = match generator.rng.below(200) {
+            0 => vec![generator.forced_ether()],
+            1..50 => generator.payments(&step),
+            _ => Vec::new(),
+        };
+        for step in before {
+            self.take_step(state, Step { time, ..step })?;
+        }
+        let length = state.sequence.len();
+        let function = self.take_step(state, step)?.function;
+        match function.filter(|_| state.sequence.len() > length && self.rng.one_in(16)) {
+            Some(function) => self.try_repeating(state, function),
+            None => Ok(()),
+        }
     }
 
     pub(in crate::fuzz) fn vary(&mut self, state: &SequenceState, mut step: Step) -> Step {
         let mut generator = self.generator(state);
+        step.delivery = Delivery::Call;
         generator.mutate(&mut step);
         match generator.rng.below(16) {
             0 | 1 => generator.malform(&mut step),
@@ -113,7 +143,10 @@ impl Search<'_> {
         loop {
             let at = among.start + self.rng.below(among.len());
             let stats = &self.functions[at];
-            if stats.writes || stats.tally.successes < 20 || self.rng.one_in(5) {
+            let is_open = stats.writes || stats.tally.successes < 20 || self.rng.one_in(5);
+            // A function is chosen the less often the more gas it takes.
+            let calls = stats.tally.successes + stats.tally.reverts + 1;
+            if is_open && self.rng.one_in((stats.cost / calls / 4).min(1000) as usize) {
                 return at;
             }
         }
