@@ -108,12 +108,13 @@ impl Options {
         }
         self.rpc_url =
             self.rpc_url.or(std::env::var("ETH_RPC_URL").ok()).filter(|url| !url.is_empty());
-        let Effort { seeds, runs, steps, mutations } = &mut self.effort;
+        let Effort { seeds, runs, steps, mutations, time } = &mut self.effort;
         for (name, setting) in [
             ("SEEDS", seeds),
             ("RUNS", runs),
             ("STEPS", steps),
             ("MUTATIONS", mutations),
+            ("FUZZ_TIME", time),
             ("MUTANTS", &mut self.mutants),
         ] {
             if let (None, Some(text)) = (&setting, variable(name)) {

@@ -19,6 +19,7 @@ mod config;
 #[cfg(feature = "init")]
 pub mod init;
 
+pub use alloy_json_abi as json_abi;
 pub use alloy_primitives as primitives;
 #[cfg(feature = "strategies")]
 pub use proptest;

@@ -42,6 +42,9 @@ pub(crate) struct Depth {
     /// Mutations of each real transaction [default: 32]
     #[arg(long, value_name = "N")]
     mutations: Option<u64>,
+    /// Go on fuzzing for this many seconds on all cores, and keep the corpus for later runs
+    #[arg(long, value_name = "SECONDS")]
+    fuzz_time: Option<u64>,
     /// Try this many mutants, where there are that many [default: none, or 300 for a certificate]
     #[arg(long, value_name = "N")]
     mutants: Option<u64>,
@@ -52,18 +55,19 @@ pub(crate) struct Depth {
 
 impl Depth {
     pub(crate) fn options(&self, selection: &Selection) -> shadowtest::Result<Options> {
-        let Self { seeds, runs, steps, mutations, mutants, mutant_kind } = *self;
-        let effort = Effort { seeds, runs, steps, mutations };
+        let Self { seeds, runs, steps, mutations, fuzz_time, mutants, mutant_kind } = *self;
+        let effort = Effort { seeds, runs, steps, mutations, time: fuzz_time };
         Options { effort, mutants, mutant_kind, ..selection.options()? }.or_from_env()
     }
 
     pub(crate) fn flags(&self) -> Vec<(&'static str, String)> {
-        let Self { seeds, runs, steps, mutations, mutants, mutant_kind } = *self;
+        let Self { seeds, runs, steps, mutations, fuzz_time, mutants, mutant_kind } = *self;
         let numbers = [
             ("--seeds", seeds),
             ("--runs", runs),
             ("--steps", steps),
             ("--mutations", mutations),
+            ("--fuzz-time", fuzz_time),
             ("--mutants", mutants),
         ];
         let numbers =

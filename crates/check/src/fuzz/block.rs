@@ -99,7 +99,7 @@ impl BlockFuzzer {
         let wanted = (0..shares.len()).filter(|&at| shares[at] > 0).collect();
         let (mut lacks, extension) = (BTreeSet::new(), Extension::default());
         let mut experiments = Experiments::default();
-        for Arrival { at, call, changes, transient } in arrivals(case, &wanted)? {
+        for Arrival { at, call, changes, transient, warm } in arrivals(case, &wanted)? {
             let mut world = World { transient, ..case.recorded.pre.clone() };
             world.apply(&changes);
             let real = Step {
@@ -116,6 +116,7 @@ impl BlockFuzzer {
             let initial = InitialState {
                 origin: Some(case.recorded.sender),
                 gas: GasLimit::Real(call.gas),
+                warm,
                 ..initial
             };
             let targets =

@@ -7,6 +7,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use alloy_primitives::map::HashSet;
 use alloy_primitives::{Bytes, U256};
 use shadowtest_evm::exec::{Delivery, Message, Payment, Run};
 use shadowtest_evm::{
@@ -246,7 +247,11 @@ impl<'a> DifferentialExecutor<'a> {
         let mut call = free_call(origin, step.to, step.input.clone());
         (call.tx.value, call.tx.gas_limit) =
             (step.value, self.initial.gas.of(&step.input, AMPLE_GAS));
-        call.tx.gas_price = step.block.as_ref().map_or(0, |block| block.gas_price());
+        if !self.initial.warm.is_empty() {
+            (call.tx.tx_type, call.tx.access_list) = (1, self.initial.warm.clone());
+        }
+        let base_fee = self.initial.env.block_env.basefee.into();
+        call.tx.gas_price = step.block.as_ref().map_or(base_fee, |block| block.gas_price());
         let stand_ins = StandIns::of(step, self.initial.contract, origin, self.env.cfg_env.spec);
         let stand_ins = stand_ins.map(Arc::new);
         (call.delivery, call.mocks) = (step.delivery, stand_ins.clone().map(|it| it as _));
@@ -429,8 +434,10 @@ impl ComparedCall {
 
     /// What either code took for empty without knowing.
     pub(super) fn unknown(&self) -> impl Iterator<Item = Unknown> + Clone {
-        let port_only = self.port_unknown.iter().filter(|it| !self.deployed.unknown.contains(it));
-        self.deployed.unknown.iter().chain(port_only).copied()
+        let deployed = &self.deployed.unknown;
+        let port = if *deployed == self.port_unknown { &[][..] } else { &self.port_unknown };
+        let seen: HashSet<_> = deployed.iter().filter(|_| !port.is_empty()).collect();
+        deployed.iter().chain(port.iter().filter(move |it| !seen.contains(it))).copied()
     }
 
     /// The unknown state that only one of the codes read.

@@ -16,13 +16,14 @@ use super::executor::{ComparedCall, DifferentialExecutor};
 use super::failure::{Cause, Counterexample};
 use super::feedback::Feedback;
 use super::initial_state::{Basis, is_hash};
+use super::search::SLOW_GAS;
 use crate::judge::{Fault, Worlds};
 use crate::port::{Layout, mappings_of};
 use crate::trace::{End, Trace};
 use crate::verdict::Verdict;
 
 /// A run that uses this much gas is taken to be looping over a made-up length.
-const ENDLESS_GAS: u64 = 8_000_000;
+const ENDLESS_GAS: u64 = 4 * SLOW_GAS;
 
 /// How many slots of a call are tried, and (below) how many calls per function and variable.
 const MAX_SLOTS: usize = 8;
@@ -104,6 +105,8 @@ impl Experiments {
         let (one_sided, contract) = (plain.one_sided(), executor.initial.contract);
         let shared = plain.unknown().filter(|it| it.slot().is_some() && !one_sided.contains(it));
         let shared = shared.take(4 * MAX_SLOTS).collect_vec();
+        // Other calls show the same variables without walking through storage.
+        let tries_shared = tries_shared && plain.gas_worked < SLOW_GAS;
         let has_shared = tries_shared && !shared.is_empty();
         if !plain.ran || (one_sided.is_empty() && !has_shared) {
             return Ok(None);
@@ -178,6 +181,7 @@ impl Experiments {
             compared.failure.as_ref().is_some_and(|cause| is_telling(cause, reason))
         };
         let (mut seen, mut endless) = (Vec::new(), None);
+        let read_before: BTreeSet<_> = before.unknown().collect();
         for value in values {
             if endless.is_some_and(|endless| value >= endless) {
                 continue;
@@ -194,7 +198,7 @@ impl Experiments {
             let mut differs = is_possible && counts(&compared);
 
             // A value may open the way to more unknown state, as a length does to an array's items.
-            let revealed = compared.unknown().filter(|it| !before.unknown().contains(it));
+            let revealed = compared.unknown().filter(|it| !read_before.contains(it));
             let revealed =
                 revealed.filter(|it| it.slot().is_some() && executor.initial.basis != Basis::Spare);
             let revealed = revealed.take(MAX_REVEALED).collect_vec();

@@ -121,6 +121,12 @@ impl Counterexample {
         })))
     }
 
+    /// Whether one of its answers is given in the place of a contract whose code is known.
+    pub(super) fn replaces_known_code(&self) -> bool {
+        let mut named = self.steps.iter().flat_map(Step::answers).filter_map(|answer| answer.by);
+        named.any(|address| self.before.code_of(address).is_some())
+    }
+
     /// The unknown state that this failure rests on, which a node could supply.
     pub(super) fn lacks(&self) -> impl Iterator<Item = Unknown> {
         self.invented.keys().chain(&self.guessed).copied()

@@ -1,6 +1,8 @@
 //! What all seeds of a port share, and the course of one seed.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use alloy_primitives::{B256, keccak256};
 use itertools::Itertools;
@@ -12,6 +14,7 @@ use super::executor::DifferentialExecutor;
 use super::extension::Extension;
 use super::fetch::Fetcher;
 use super::initial_state::{Basis, InitialStates, is_hash};
+use super::kept::KeptCorpus;
 use super::saved::Saved;
 use super::search::Search;
 use super::spec::FuzzSpec;
@@ -27,7 +30,7 @@ const WARM_UP: [u64; 6] = [1_000, 1_000, 2_000, 4_000, 8_000, 16_000];
 const READS_PER_ROUND: usize = 192;
 
 /// How often a search that still finds new branches gets half as many calls again.
-const MAX_EXTENSIONS: usize = 4;
+const MAX_EXTENSIONS: usize = 3;
 
 /// How often a seed may start again because it has fetched state that its result rested on.
 const MAX_RESTARTS: usize = 8;
@@ -92,9 +95,10 @@ impl Fuzzer {
     /// With `for_mutants`, the result also holds the corpus.
     pub fn seed(&self, seed: u64, for_mutants: bool) -> Result<Fuzzed> {
         let mut restarts = 0..MAX_RESTARTS;
+        let deadline = self.spec.time().map(|time| Instant::now() + time);
         let mut fuzzed = loop {
             let known = self.known();
-            let (fuzzed, lacks) = self.search(&known.groups, seed, for_mutants)?;
+            let (fuzzed, lacks) = self.search(&known.groups, seed, for_mutants, deadline)?;
             if restarts.next().is_none() || !self.learn(&known, lacks, fuzzed.failure.is_some())? {
                 break fuzzed;
             }
@@ -143,13 +147,14 @@ impl Fuzzer {
         groups: &[InitialStates],
         seed: u64,
         for_mutants: bool,
+        deadline: Option<Instant>,
     ) -> Result<(Fuzzed, Vec<Unknown>)> {
         let (port, main) = (&*self.port, &groups[0]);
         let mut first = self.new_search(main, port, seed)?;
         // Saved failures of seeds that no longer run are shared out among the seeds that do.
         let is_own =
-            |path: &_| saved::seed_of(path).unwrap_or(0) % self.spec.seeds().max(1) == seed;
-        for path in self.spec.saved_failures(port)?.into_iter().filter(|path| is_own(path)) {
+            |path: &PathBuf| saved::seed_of(path).unwrap_or(0) % self.spec.seeds().max(1) == seed;
+        for path in self.spec.saved_failures(port)?.into_iter().filter(is_own) {
             if let Some(failure) = Saved::read(path)?.rerun(main, port, &self.extension)? {
                 let lacks = failure.lacks().filter(|_| failure.basis == Basis::Recorded).collect();
                 return Ok((Fuzzed { failure: Some(failure), ..Fuzzed::default() }, lacks));
@@ -161,12 +166,23 @@ impl Fuzzer {
         fuzzed.totals.coverage.actual.exercised.add_migrations(&placement.migrations);
         fuzzed.totals.accepted.extend(placement.accepted.iter().map(|at| (*at, 1)));
         first.count_reads(self.is_online());
+        first.progress.show_as(format!("fuzz::{}::seed_{seed}", port.name));
+        let kept = KeptCorpus::of(port.target, &self.deployed.code);
+        first.recalled = kept.as_ref().map(|it| it.read(main, is_own)).unwrap_or_default();
         first.run(calls, for_mutants, &mut fuzzed)?;
         // Unless the user has said how much to do, the search goes on while it finds new branches.
         for _ in (0..MAX_EXTENSIONS).filter(|_| !self.spec.has_runs()) {
-            if fuzzed.failure.is_none() && first.is_growing(calls / 2) {
+            if fuzzed.failure.is_none() && first.is_growing(calls / 4) {
                 first.run(calls / 2, for_mutants, &mut fuzzed)?;
             }
+        }
+        if deadline.is_some() {
+            if fuzzed.failure.is_none() {
+                first.progress.deadline = deadline;
+                first.run(u64::MAX, for_mutants, &mut fuzzed)?;
+                first.progress.deadline = None;
+            }
+            kept?.write(seed, main, first.kept())?;
         }
         // Before a function is given up, each group of worlds gets a quarter as many calls for it.
         let mut spares = Vec::new();
@@ -186,6 +202,15 @@ impl Fuzzer {
         for search in std::iter::once(&mut first).chain(&mut spares) {
             if fuzzed.failure.is_none() {
                 fuzzed.failure = search.doubt()?;
+            }
+        }
+
+        if fuzzed.failure.is_none() && main.all[0].basis == Basis::Recorded {
+            // Shrinking may show that the difference needs no such answer after all.
+            let found = first.replace_known_callees()?;
+            match found.as_ref().is_some_and(|it| it.replaces_known_code()) {
+                true => fuzzed.supposed = found,
+                false => fuzzed.failure = found,
             }
         }
 

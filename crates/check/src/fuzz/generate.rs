@@ -19,6 +19,9 @@ use super::{BlockFields, Delivery, Step, actors};
 use crate::calldata;
 use crate::calldata::{Form, WordKind};
 
+/// The fewest like arguments in a row that are taken for a struct.
+const STRUCT_WORDS: usize = 4;
+
 pub(super) struct Generator<'a> {
     pub(super) rng: &'a mut Rng,
     pub(super) targets: &'a FuzzTargets,
@@ -79,12 +82,47 @@ impl<'a> Generator<'a> {
         let value = if pays { self.number() % FUNDS } else { U256::ZERO };
         let to = function.map_or(self.contract, |function| function.to);
         let mut step = Step { from, to, value, input: input.into(), ..Step::default() };
-        if self.rng.one_in(3)
+        if !self.retarget(&mut step)
+            && self.rng.one_in(3)
             && let Some(earlier) = self.earlier()
         {
             self.splice(earlier, &mut step);
         }
         step
+    }
+
+    /// Mostly gives `step` the struct that an earlier call started with, if it starts with one too.
+    /// The bytecode does not always show a struct, so any run of like arguments may be one.
+    pub(super) fn retarget(&mut self, step: &mut Step) -> bool {
+        if step.input.len() < 32 * STRUCT_WORDS || self.rng.one_in(4) {
+            return false;
+        }
+        let ours = self.targets.words(step);
+        for _ in 0..8 {
+            let Some(earlier) = self.earlier().filter(|it| it.input.len() > 32 * STRUCT_WORDS)
+            else {
+                continue;
+            };
+            let theirs = self.targets.words(earlier);
+            let alike = ours
+                .iter()
+                .zip(&theirs)
+                .take_while(|(a, b)| a == b && a.1 != WordKind::Position)
+                .count();
+            if alike >= STRUCT_WORDS {
+                // The longer a run is, the likelier it is to go on past the struct.
+                let end = 4 + 32
+                    * if self.rng.one_in(2) { alike } else { alike - self.rng.below(alike - 2) };
+                edit(&mut step.input, |input| {
+                    input[4..end].copy_from_slice(&earlier.input[4..end])
+                });
+                if self.rng.one_in(2) && self.may_send(earlier.from) {
+                    step.from = earlier.from;
+                }
+                return true;
+            }
+        }
+        false
     }
 
     fn mutate_input(&mut self, step: &mut Step) {

@@ -14,6 +14,7 @@ use alloy_primitives::map::HashSet;
 use alloy_primitives::{Address, U256};
 use itertools::Itertools;
 use revm::bytecode::Bytecode;
+use revm::context::transaction::AccessList;
 use revm::context::{BlockEnv, CfgEnv};
 use revm::primitives::hardfork::SpecId;
 use shadowtest_evm::abi::Abi;
@@ -33,6 +34,9 @@ use crate::trace::{AMPLE_GAS, Replaced};
 /// How many of the contracts that the recorded one calls are fuzzed with it.
 const NEIGHBOURS: usize = 4;
 
+/// When a world begins that no recording has a time for.
+pub(super) const FIRST_TIMESTAMP: u64 = 1_700_000_000;
+
 /// A development node may have any gas limit, and an endless loop must still end soon.
 const MAX_GAS: u64 = 1 << 27;
 
@@ -49,6 +53,8 @@ pub(super) struct InitialState {
     /// `tx.origin`, where it does not follow from the sender.
     pub(super) origin: Option<Address>,
     pub(super) gas: GasLimit,
+    /// What a real transaction had already touched, so that it costs less.
+    pub(super) warm: AccessList,
     /// The values in `world` that the fuzzer has made up.
     pub(super) invented: BTreeMap<Unknown, U256>,
     /// Slots that a node says are zero, and that may be entries of mappings. They stay out of
@@ -136,6 +142,7 @@ impl InitialState {
             target,
             sites,
             origin: None,
+            warm: AccessList::default(),
             gas: GasLimit::Transaction(AMPLE_GAS),
             invented: BTreeMap::new(),
             zeros: HashSet::default(),
@@ -265,7 +272,7 @@ fn base_state(
     world.fill(&fetched);
     actors::install(&mut world);
 
-    let (chain_id, timestamp, number) = recorded.map_or((1, 1_700_000_000, 18_000_000), |it| {
+    let (chain_id, timestamp, number) = recorded.map_or((1, FIRST_TIMESTAMP, 18_000_000), |it| {
         (it.block.chain_id, it.block.header.timestamp, it.block.header.number)
     });
     let block = BlockEnv {

@@ -17,6 +17,7 @@ mod foundry;
 mod fuzzer;
 mod generate;
 mod initial_state;
+mod kept;
 mod recorded;
 mod rng;
 mod saved;
@@ -28,6 +29,8 @@ mod solve;
 mod spec;
 mod stand_in;
 mod step;
+#[cfg(feature = "strategies")]
+mod strategy;
 mod targets;
 #[cfg(test)]
 mod tests;
@@ -44,6 +47,8 @@ pub use self::initial_state::Basis;
 pub(crate) use self::sequence::CallSequence;
 pub use self::spec::{Effort, FuzzSpec};
 pub use self::step::{Answer, BlockFields, Callback, Step};
+#[cfg(feature = "strategies")]
+pub use self::strategy::{SequenceTree, Sequences};
 pub use self::totals::{Tally, Totals};
 pub(crate) use self::variant::{CorpusSequence, PreparedSequence};
 
@@ -54,5 +59,7 @@ pub struct Fuzzed {
     pub totals: Totals,
     /// The first failure, shrunk.
     pub failure: Option<Box<Counterexample>>,
+    /// A difference that needs an answer which a known contract was not seen to give.
+    pub supposed: Option<Box<Counterexample>>,
     pub(crate) corpus: Vec<CorpusSequence>,
 }

@@ -2,6 +2,8 @@
 //! ran on, and later sequences go on from there.
 
 mod choose;
+mod known_callees;
+mod progress;
 mod repeat;
 
 use std::cmp::Reverse;
@@ -11,6 +13,7 @@ use alloy_primitives::map::{HashMap, HashSet};
 use itertools::Itertools;
 use shadowtest_evm::{Error, Result, Unknown};
 
+pub(super) use self::progress::Progress;
 use super::executor::{ComparedCall, DifferentialExecutor};
 use super::experiment::{Agreed, Experiments, rests_on_a_guess};
 use super::failure::Counterexample;
@@ -37,7 +40,7 @@ const RUNAWAY_FRAMES: usize = 100;
 const GAS_PER_CALL: u64 = 100_000;
 
 /// A call that uses more gas than this is compared, but is too slow to search around.
-const SLOW_GAS: u64 = 2_000_000;
+pub(super) const SLOW_GAS: u64 = 1_500_000;
 
 /// How many calls of a function are kept because the two codes read different unknown state in
 /// them. Failing and succeeding calls each have this limit.
@@ -63,10 +66,13 @@ pub(super) struct Search<'a> {
     pub(super) feedback: Feedback,
     pub(super) corpus: Vec<CorpusEntry>,
     /// The corpus entries that were the first to take a branch.
-    frontier: Vec<CorpusEntry>,
+    pub(super) frontier: Vec<CorpusEntry>,
     /// The value of `calls` when a branch was last taken for the first time.
     last_branch: u64,
     callees: Callees,
+    /// Sequences of an earlier run, for the next [`Self::run`] to start with.
+    pub(super) recalled: Vec<CallSequence>,
+    pub(super) progress: Progress,
     pub(super) unsolved: VecDeque<CorpusEntry>,
     /// How often the solver has worked on each site.
     pub(super) attempts: HashMap<usize, u8>,
@@ -110,12 +116,15 @@ struct FunctionStats {
     cost: u64,
     /// How often one of its calls has been tried for repeating.
     repeated: u8,
-    writes: bool,
     takes_ether: bool,
     /// One bit for each number of writes that a call has made, with zero and with non-zero output.
     shapes: u64,
     /// Calls that succeeded and changed something, to be varied.
     models: Vec<Step>,
+    /// Some of those calls with their states, to go on from.
+    places: Vec<CorpusEntry>,
+    /// How many of its calls have changed something.
+    changes: usize,
     /// A recent call that changed something, with its state, for the solver to revisit.
     recent: Option<CorpusEntry>,
 }
@@ -135,6 +144,8 @@ impl<'a> Search<'a> {
             corpus: Vec::new(),
             frontier: Vec::new(),
             last_branch: 0,
+            recalled: Vec::new(),
+            progress: Progress::default(),
             callees: Callees::default(),
             unsolved: VecDeque::new(),
             attempts: HashMap::default(),
@@ -184,8 +195,11 @@ impl<'a> Search<'a> {
         calls: u64,
         mut work: impl FnMut(&mut Self) -> Result<(), Stop>,
     ) -> Result<Option<CallSequence>> {
-        self.budget = self.calls + calls;
+        self.budget = self.calls.saturating_add(calls);
         loop {
+            if !self.progress.goes_on(self.calls, self.frontier.len()) {
+                return Ok(None);
+            }
             match work(self) {
                 Ok(()) | Err(Stop::Runaway) => {}
                 Err(Stop::Spent) => return Ok(None),
@@ -195,10 +209,28 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Runs `sequences` again, beside the budget, so that the search goes on from what they find.
+    fn recall(&mut self, sequences: Vec<CallSequence>) -> Result<Option<CallSequence>> {
+        let mut sequences = sequences.into_iter();
+        self.spend(u64::MAX, |search| {
+            let CallSequence { initial, steps, .. } = sequences.next().ok_or(Stop::Spent)?;
+            let mut state = search.start(initial);
+            steps.into_iter().try_for_each(|step| search.take_step(&mut state, step).map(drop))
+        })
+    }
+
+    /// The sequences that are worth keeping for another run.
+    pub(super) fn kept(&self) -> impl Iterator<Item = CallSequence> {
+        let places = self.functions.iter().flat_map(|stats| &stats.places);
+        self.frontier.iter().chain(places).map(CorpusEntry::sequence)
+    }
+
     /// Explores with this many calls, and adds the results to `fuzzed`. Coverage is measured on the
     /// corpus alone, since that holds every path that the codes took.
     pub(super) fn run(&mut self, calls: u64, for_mutants: bool, fuzzed: &mut Fuzzed) -> Result<()> {
-        if let Some(sequence) = self.explore(calls)? {
+        let recalled = std::mem::take(&mut self.recalled);
+        let failed = self.recall(recalled)?;
+        if let Some(sequence) = failed.map_or_else(|| self.explore(calls), |it| Ok(Some(it)))? {
             let executor = &mut self.executors[sequence.initial];
             let mut failure = executor.shrink(sequence.steps)?;
             if rests_on_a_guess(executor, &failure)? {
@@ -208,14 +240,13 @@ impl<'a> Search<'a> {
             fuzzed.failure = Some(failure);
         }
         let covered = std::mem::replace(&mut self.covered, self.corpus.len());
-        for CorpusEntry { state, step } in &self.corpus[covered..] {
+        for entry @ CorpusEntry { state, step } in &self.corpus[covered..] {
             let (coverage, runs) =
                 self.executors[state.sequence.initial].trace(&mut state.worlds.clone(), step)?;
             merge_sides(&mut self.totals.coverage, &coverage);
             self.experiments.note_writes(&runs);
             if for_mutants {
-                let (mut sequence, outcome) = (state.sequence.clone(), &runs.expected.run.outcome);
-                sequence.steps.push(step.clone());
+                let (sequence, outcome) = (entry.sequence(), &runs.expected.run.outcome);
                 let rank =
                     u8::from(outcome.writes.is_empty()) + u8::from(outcome.success != Some(true));
                 fuzzed.corpus.push(CorpusSequence {
@@ -308,7 +339,7 @@ impl<'a> Search<'a> {
         self.totals.add(&compared);
         if let Some(reads) = self.reads.as_mut().filter(|_| compared.reached) {
             // A failure ends the search, so its reads cannot add up and get extra weight instead.
-            let weight = if compared.failure.is_some() { self.budget } else { 1 };
+            let weight = if compared.failure.is_some() { self.calls + self.steps } else { 1 };
             let unknown = compared.unknown().take(MAX_READS_COUNTED);
             unknown.for_each(|unknown| *reads.entry(unknown).or_default() += weight);
         }
@@ -365,7 +396,10 @@ impl<'a> Search<'a> {
             self.one_sided.push(entry());
         }
         if !outcome.writes.is_empty() {
-            stats.writes = true;
+            stats.changes += 1;
+            if self.rng.one_in(1 + stats.changes / 16) {
+                self.rng.keep(&mut stats.places, 12, entry());
+            }
             if stats.recent.is_none() && self.feedback.comparisons.is_none() {
                 stats.recent = Some(entry());
             }

@@ -33,6 +33,13 @@ pub(super) struct CorpusEntry {
 }
 
 impl CorpusEntry {
+    /// The calls before it, and then its own.
+    pub(super) fn sequence(&self) -> CallSequence {
+        let mut sequence = self.state.sequence.clone();
+        sequence.steps.push(self.step.clone());
+        sequence
+    }
+
     pub(super) fn new(state: &SequenceState, step: &Step, compared: &ComparedCall) -> Self {
         Self { state: Rc::new(state.clone()), step: step.without_unasked(&compared.noted) }
     }

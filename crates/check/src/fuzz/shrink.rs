@@ -10,6 +10,7 @@ use super::failure::{Cause, Counterexample};
 use super::feedback::Feedback;
 use super::solve::Parameter;
 use super::step::Part;
+use super::targets::FuzzTargets;
 use super::{Delivery, Step, sign};
 use crate::calldata::{Form, WordKind};
 use crate::judge::Worlds;
@@ -53,58 +54,73 @@ impl DifferentialExecutor<'_> {
 
     /// Shrinks `steps`, which must fail, until no change makes them simpler.
     pub(super) fn shrink(&mut self, steps: Vec<Step>) -> Result<Box<Counterexample>> {
-        let mut shrinker = Shrinker { executor: self, steps, gas: 0, tries: 0 };
-        loop {
-            let before = shrinker.steps.clone();
-            shrinker.drop_calls()?;
-            shrinker.simplify()?;
-            if shrinker.steps == before {
-                let unstable = || {
-                    Error::Config("a failure did not happen again; does an invariant depend on more than its call?".into())
-                };
-                return Counterexample::of(self, before)?.ok_or_else(unstable);
+        let (targets, keeps_senders) = (self.targets, self.initial.origin.is_some());
+        let (mut gas, mut tries) = (0, 0..MAX_TRIES);
+        let steps = shrink(steps, targets, keeps_senders, &mut |steps| -> Result<bool> {
+            if gas > MAX_GAS || tries.next().is_none() {
+                return Ok(false);
             }
+            let failed = self.first_failure(steps, &mut gas)?;
+            Ok(failed.map(|(at, ..)| steps.truncate(at + 1)).is_some())
+        })?;
+        let unstable =
+            "a failure did not happen again; does an invariant depend on more than its call?";
+        Counterexample::of(self, steps)?.ok_or_else(|| Error::Config(unstable.into()))
+    }
+}
+
+/// Says whether some calls still fail. It may cut off those after the one that does.
+type Fails<'a, E> = &'a mut dyn FnMut(&mut Vec<Step>) -> Result<bool, E>;
+
+/// The plainest calls that `steps` can be changed to and still fail. Given the same answers from
+/// `fails`, it tries the same changes in the same order.
+pub(super) fn shrink<E>(
+    steps: Vec<Step>,
+    targets: &FuzzTargets,
+    keeps_senders: bool,
+    fails: Fails<'_, E>,
+) -> Result<Vec<Step>, E> {
+    let mut shrinker = Shrinker { steps, targets, keeps_senders, fails };
+    loop {
+        let before = shrinker.steps.clone();
+        shrinker.drop_calls()?;
+        shrinker.simplify()?;
+        if shrinker.steps == before {
+            return Ok(before);
         }
     }
 }
 
-struct Shrinker<'r, 'a> {
-    executor: &'r mut DifferentialExecutor<'a>,
+struct Shrinker<'a, E> {
     steps: Vec<Step>,
-    gas: u64,
-    tries: u64,
+    targets: &'a FuzzTargets,
+    /// A real call keeps its sender.
+    keeps_senders: bool,
+    fails: Fails<'a, E>,
 }
 
-impl Shrinker<'_, '_> {
+impl<E> Shrinker<'_, E> {
     /// Keeps a change if the sequence still fails, and has no more malformed calls than before.
-    fn attempt(&mut self, change: impl FnOnce(&mut Vec<Step>)) -> Result<bool> {
+    fn attempt(&mut self, change: impl FnOnce(&mut Vec<Step>)) -> Result<bool, E> {
         let mut steps = self.steps.clone();
         change(&mut steps);
         let malformed = |steps: &[Step]| {
-            steps.iter().filter(|step| self.executor.targets.form(step) != Form::WellFormed).count()
+            steps.iter().filter(|step| self.targets.form(step) != Form::WellFormed).count()
         };
-        let ordered = steps.is_sorted_by_key(|step| step.time);
-        if steps == self.steps
-            || !ordered
-            || malformed(&steps) > malformed(&self.steps)
-            || self.gas > MAX_GAS
-            || self.tries > MAX_TRIES
-        {
-            return Ok(false);
-        }
-        self.tries += 1;
-        let Some((at, ..)) = self.executor.first_failure(&mut steps, &mut self.gas)? else {
-            return Ok(false);
-        };
-        steps.truncate(at + 1);
-        Ok(std::mem::replace(&mut self.steps, steps) != self.steps)
+        let is_fit = !steps.is_empty()
+            && steps != self.steps
+            && steps.is_sorted_by_key(|step| step.time)
+            && malformed(&steps) <= malformed(&self.steps);
+        Ok(is_fit
+            && (self.fails)(&mut steps)?
+            && std::mem::replace(&mut self.steps, steps) != self.steps)
     }
 
-    fn drop_calls(&mut self) -> Result<()> {
+    fn drop_calls(&mut self) -> Result<(), E> {
         let mut span = self.steps.len();
         while span > 0 {
             let mut at = 0;
-            while at + span < self.steps.len() {
+            while at + span <= self.steps.len() {
                 // Dropping these calls is no different from dropping the ones before them.
                 let is_same = at >= span && self.steps[at - span..at + span].iter().all_equal();
                 if is_same || !self.attempt(|steps| _ = steps.drain(at..at + span))? {
@@ -136,7 +152,7 @@ impl Shrinker<'_, '_> {
     }
 
     /// Takes away what is made up around the calls: from all at once, and then from each.
-    fn drop_surroundings(&mut self) -> Result<()> {
+    fn drop_surroundings(&mut self) -> Result<(), E> {
         let plainer: [fn(&mut Step); 4] = [
             |step| step.block = None,
             |step| step.answers = None,
@@ -175,7 +191,7 @@ impl Shrinker<'_, '_> {
         Ok(())
     }
 
-    fn simplify(&mut self) -> Result<()> {
+    fn simplify(&mut self) -> Result<(), E> {
         self.attempt(|steps| steps.iter_mut().for_each(|step| step.time = 0))?;
         self.drop_surroundings()?;
         // An amount or an account that several calls share can only change in all of them at once.
@@ -221,7 +237,7 @@ impl Shrinker<'_, '_> {
         places: &[(usize, Parameter)],
         parameter: Parameter,
         old: U256,
-    ) -> Result<()> {
+    ) -> Result<(), E> {
         let mut set = |value| {
             self.attempt(|steps| {
                 places.iter().for_each(|(at, parameter)| {
@@ -264,12 +280,11 @@ impl Shrinker<'_, '_> {
     }
 
     fn parameters(&self, step: &Step) -> Vec<Parameter> {
-        let words = Parameter::words(step, self.executor.targets).into_iter();
+        let words = Parameter::words(step, self.targets).into_iter();
         let words = words.filter(|word| word.kind() != WordKind::Position).take(32);
-        // A real call keeps its sender.
         words
             .chain([Parameter::Value, Parameter::Time])
-            .chain(self.executor.initial.origin.is_none().then_some(Parameter::Sender))
+            .chain((!self.keeps_senders).then_some(Parameter::Sender))
             .collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use alloy_primitives::keccak256;
 use serde::Deserialize;
@@ -29,6 +30,8 @@ pub struct Effort {
     pub steps: Option<u64>,
     /// Mutations of each real transaction.
     pub mutations: Option<u64>,
+    /// Seconds for which each fuzz trial goes on.
+    pub time: Option<u64>,
 }
 
 /// How a port is fuzzed.
@@ -39,6 +42,8 @@ pub struct FuzzSpec {
     runs: Option<u64>,
     steps: Option<u64>,
     mutations: Option<u64>,
+    #[serde(skip)]
+    time: Option<u64>,
     /// A file with the deployed code, for when no recording has it.
     pub(super) deployed: Option<PathBuf>,
     /// Builds that accounts can name as their code.
@@ -87,6 +92,7 @@ impl FuzzSpec {
             ("runs", &mut self.runs, effort.runs, 1..=MAX_REPEATS),
             ("steps", &mut self.steps, effort.steps, 1..=MAX_STEPS),
             ("mutations", &mut self.mutations, effort.mutations, 0..=MAX_REPEATS),
+            ("the fuzz time", &mut self.time, effort.time, 1..=MAX_REPEATS),
         ] {
             *setting = given.or(*setting);
             if setting.is_some_and(|number| !allowed.contains(&number)) {
@@ -102,7 +108,12 @@ impl FuzzSpec {
 
     /// The number of fuzz trials.
     pub fn seeds(&self) -> u64 {
-        self.seeds.unwrap_or(2)
+        let cores = self.time.and_then(|_| std::thread::available_parallelism().ok());
+        self.seeds.unwrap_or(cores.map_or(2, |cores| cores.get() as u64))
+    }
+
+    pub(super) fn time(&self) -> Option<Duration> {
+        self.time.map(Duration::from_secs)
     }
 
     /// The number of sequences in each fuzz trial.

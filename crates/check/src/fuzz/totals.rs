@@ -28,6 +28,8 @@ pub struct Totals {
     pub guessed: u64,
     /// The calls that needed each accepted difference, by the position of its entry.
     pub accepted: BTreeMap<usize, u64>,
+    /// The report of a difference that needs an answer which a known contract was not seen to give.
+    pub supposed: Option<String>,
     /// What ran of each code.
     pub coverage: Sides<Coverage>,
 }
@@ -61,6 +63,7 @@ impl Totals {
                 reverts: ours.reverts + theirs.reverts,
             };
         }
+        self.supposed = self.supposed.take().into_iter().chain(other.supposed.clone()).min();
         self.settled += other.settled;
         self.rescued += other.rescued;
         self.guessed += other.guessed;

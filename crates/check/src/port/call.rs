@@ -1,11 +1,12 @@
 //! A call as the manifest writes it.
 
-use alloy_json_abi::JsonAbi;
+use alloy_dyn_abi::{DynSolType, Specifier};
+use alloy_json_abi::{JsonAbi, Param};
 use alloy_primitives::{Address, Bytes};
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_with::As;
-use shadowtest_evm::abi::{encode, encode_call};
+use shadowtest_evm::abi::{encode, encode_call, function};
 use shadowtest_evm::ensure;
 use shadowtest_recording::Pasted;
 use toml::Value;
@@ -30,7 +31,9 @@ pub struct CallSpec {
 impl CallSpec {
     pub(crate) fn input(&self) -> Result<Bytes, String> {
         match (&self.call, &self.data) {
-            (Some(signature), None) => encode_call(signature, &self.arguments()),
+            (Some(signature), None) => {
+                encode_call(signature, &self.arguments(&function(signature)?.inputs))
+            }
             (None, Some(data)) if self.args.is_empty() => Ok(data.clone()),
             _ => Err("give either `call` with its `args`, or `data`".into()),
         }
@@ -40,22 +43,30 @@ impl CallSpec {
         ensure!(self.call.is_none() && self.to.is_none(), "it takes `args` or `data`, and `from`");
         match &self.data {
             Some(data) => Ok(data.clone()),
-            None => encode(
-                abi.constructor().map_or(&[], |constructor| &constructor.inputs),
-                &self.arguments(),
-            ),
+            None => {
+                let params = abi.constructor().map_or(&[][..], |constructor| &constructor.inputs);
+                encode(params, &self.arguments(params))
+            }
         }
     }
 
-    fn arguments(&self) -> Vec<String> {
-        self.args.iter().map(literal).collect()
+    fn arguments(&self, params: &[Param]) -> Vec<String> {
+        let kind = |at: usize| params.get(at)?.resolve().ok();
+        self.args.iter().enumerate().map(|(at, value)| literal(value, kind(at).as_ref())).collect()
     }
 }
 
-fn literal(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Array(items) => format!("[{}]", items.iter().map(literal).join(",")),
-        other => other.to_string(),
+/// TOML has only arrays, so the type says which of them are tuples.
+fn literal(value: &Value, kind: Option<&DynSolType>) -> String {
+    match (value, kind) {
+        (Value::String(text), _) => text.clone(),
+        (Value::Array(items), Some(DynSolType::Tuple(types))) => {
+            let mut fields = items.iter().enumerate().map(|(at, it)| literal(it, types.get(at)));
+            format!("({})", fields.join(","))
+        }
+        (Value::Array(items), Some(DynSolType::Array(item) | DynSolType::FixedArray(item, _))) => {
+            format!("[{}]", items.iter().map(|it| literal(it, Some(item))).join(","))
+        }
+        (other, _) => other.to_string(),
     }
 }

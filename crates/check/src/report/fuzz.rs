@@ -231,6 +231,12 @@ pub fn fuzz_summary(seeds: &Totals, mutations: &Totals, port: &Port) -> String {
                 .map(String::from),
         );
     }
+    if let Some(report) = &seeds.supposed {
+        let heading = "Apart from the verdict: the codes differ if a known contract gives an answer that it \
+                       was not seen to give, and perhaps cannot.";
+        lines.push(heading.into());
+        lines.extend(report.lines().map(|line| format!("  {line}").trim_end().into()));
+    }
     if lines.is_empty() {
         String::new()
     } else {

@@ -103,7 +103,9 @@ impl Fuzzing {
         search: impl FnOnce() -> Result<Fuzzed>,
     ) -> Searched {
         let searched = inputs::result(suite, check, || {
-            let (Fuzzed { totals, failure, corpus }, port) = (search()?, suite.port()?);
+            let (Fuzzed { mut totals, failure, supposed, corpus }, port) =
+                (search()?, suite.port()?);
+            totals.supposed = supposed.map(|it| report::counterexample(&it, port));
             let failure = failure.map(|it| Failure {
                 verdict: it.verdict,
                 report: report::counterexample(&it, port),

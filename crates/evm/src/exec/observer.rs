@@ -4,6 +4,7 @@ use alloy_primitives::{Address, Log, U256};
 use itertools::Itertools;
 use revm::bytecode::Bytecode;
 use revm::context::result::EVMError;
+use revm::context::transaction::AccessListItem;
 use revm::context::{JournalEntry, JournalInner};
 use revm::handler::{EthFrame, FrameInitOrResult, FrameResult};
 use revm::interpreter::interpreter_types::{Jumps, LoopControl};
@@ -85,6 +86,19 @@ impl<'a> JournalView<'a> {
         let accounts = self.0.transient_storage.iter();
         let words = accounts.flat_map(|(at, slots)| slots.iter().map(|it| (*at, *it.0, *it.1)));
         words.sorted_unstable().collect()
+    }
+
+    /// The accounts and slots that are warm from having been touched.
+    pub fn warm(self) -> impl Iterator<Item = AccessListItem> {
+        let id = self.0.transaction_id;
+        let accounts = self.0.state.iter().filter(move |(_, it)| !it.is_cold_transaction_id(id));
+        accounts.map(move |(&address, account)| {
+            let slots = account.storage.iter().filter(|(_, it)| !it.is_cold_transaction_id(id));
+            AccessListItem {
+                address,
+                storage_keys: slots.map(|(slot, _)| (*slot).into()).collect(),
+            }
+        })
     }
 
     /// The changes to state, as if the transaction ended here.

@@ -88,7 +88,8 @@ impl Generator<'_> {
 
     pub(super) fn address(&mut self) -> Address {
         let known = match self.rng.below(26) {
-            20..23 => self.rng.pick(&self.parties).copied(),
+            20 | 21 => self.parties.first().copied(),
+            22 => self.rng.pick(&self.parties).copied(),
             23..26 => self.rng.pick(actors::stand_ins()).map(|actor| actor.address),
             0 => Some(Address::ZERO),
             1 | 2 => Some(self.contract),

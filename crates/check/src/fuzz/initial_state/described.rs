@@ -154,6 +154,14 @@ fn set_up(
 /// Puts addresses in the place of accounts' names.
 fn resolve(value: &mut Value, names: &Names) {
     match value {
+        Value::String(text) if text.trim_start().starts_with(['(', '[']) => {
+            const PUNCTUATION: [char; 6] = ['(', ')', '[', ']', ',', ' '];
+            let parts = text.split_inclusive(PUNCTUATION).map(|part| {
+                let (name, after) = part.split_at(part.trim_end_matches(PUNCTUATION).len());
+                names.get(name).map_or(part.into(), |address| format!("{address}{after}"))
+            });
+            *text = parts.collect();
+        }
         Value::String(text) => *text = names.get(text).map_or(text.clone(), ToString::to_string),
         Value::Array(items) => items.iter_mut().for_each(|item| resolve(item, names)),
         _ => {}

@@ -1,5 +1,6 @@
 //! Which sequence a search goes on with, and which call it makes next.
 
+use itertools::Itertools;
 use shadowtest_evm::{Error, Result};
 
 use super::{Search, Stop};
@@ -11,11 +12,20 @@ use crate::fuzz::{Delivery, Step};
 impl Search<'_> {
     pub(super) fn sequence(&mut self) -> Result<(), Stop> {
         let end = self.calls + self.steps;
-        let among = if self.rng.one_in(2) { &self.frontier } else { &self.corpus };
+        let among = match self.rng.below(5) {
+            0 | 1 => &self.frontier,
+            // Each function that has ever worked gets an equal share, however seldom it does.
+            2 | 3 => {
+                let places = self.functions.iter().map(|it| &it.places).filter(|it| !it.is_empty());
+                self.rng.pick(&places.collect_vec()).copied().unwrap_or(&self.corpus)
+            }
+            _ => &self.corpus,
+        };
         // New entries are the least explored.
         let resumed =
             if self.rng.one_in(2) { self.rng.pick_late(among) } else { self.rng.pick(among) };
-        let resumed = resumed.filter(|it| (it.state.sequence.len() as u64) < self.steps).cloned();
+        let resumed =
+            resumed.filter(|it| (it.state.sequence.len() as u64) < 3 * self.steps).cloned();
         let (mut state, step) = match resumed.filter(|_| !self.rng.one_in(5)) {
             Some(CorpusEntry { state, step }) => (SequenceState::clone(&state), Some(step)),
             None => {
@@ -28,6 +38,8 @@ impl Search<'_> {
         if let Some(step) = step {
             self.vary_from(&mut state, step)?;
         }
+        // However long the variations took, other calls get to see what the last has left.
+        let end = end.max(self.calls + self.steps / 2);
         while self.calls < end {
             self.extend_sequence(&mut state)?;
         }
@@ -112,8 +124,10 @@ impl Search<'_> {
         let at = self.choose_function();
         let stats = &self.functions[at];
         if self.rng.one_in(3)
-            && let Some(model) = self.rng.pick(&stats.models).cloned()
+            && let Some(mut model) = self.rng.pick(&stats.models).cloned()
         {
+            // What it names may be something that only its own sequence had.
+            self.generator(state).retarget(&mut model);
             return if self.rng.one_in(4) { model } else { self.vary(state, model) };
         }
         let pays = if stats.takes_ether { !self.rng.one_in(4) } else { self.rng.one_in(25) };
@@ -143,7 +157,11 @@ impl Search<'_> {
         loop {
             let at = among.start + self.rng.below(among.len());
             let stats = &self.functions[at];
-            let is_open = stats.writes || stats.tally.successes < 20 || self.rng.one_in(5);
+            let is_open = match stats.changes {
+                0 => stats.tally.successes < 20 || self.rng.one_in(6),
+                1..500 => true,
+                _ => self.rng.one_in(2),
+            };
             // A function is chosen the less often the more gas it takes.
             let calls = stats.tally.successes + stats.tally.reverts + 1;
             if is_open && self.rng.one_in((stats.cost / calls / 4).min(1000) as usize) {
