@@ -179,7 +179,8 @@ fn generated_calls_that_never_run_the_port_are_a_gap() {
     upgrade.anvil.call(upgrade.contract, "stop(bytes4)", &[&"0xffffffff"]);
     upgrade.record();
     let untested = "accept = [{ untested = 'hand(address)', reason = 'r' }]";
-    upgrade.choose("OpenToAll", untested);
+    // With a world of its own, fuzzing does not go back to the state before the proxy stopped.
+    upgrade.choose("OpenToAll", &format!("{untested}\nfuzz.accounts.other = {{}}"));
     upgrade.sandbox.fuzz(&["fuzz::"]).fails().says("no generated call ran the port");
 }
 

@@ -24,6 +24,7 @@ mod packs;
 mod parsers;
 mod saved;
 mod serve;
+mod surroundings;
 mod unknown_state;
 mod upgrade;
 mod verdicts;

@@ -112,7 +112,7 @@ fn the_cached_baseline_follows_saved_failures_and_fetched_state() {
     let mutants = ["mutant::", "--mutants", "2"];
     let upgrade = Upgrade::of("Counter");
     upgrade.choose("WrongAtTwo", "").is("differs");
-    let (upgrade, saved) = (upgrade.pinged().pinged(), "shadowtest-failures");
+    let (upgrade, saved) = (upgrade.pinged().pinged().pinged(), "shadowtest-failures");
     let rename = |from, to| fs::rename(upgrade.sandbox.path(from), upgrade.sandbox.path(to));
     rename(saved, "aside").unwrap();
     upgrade.sandbox.fuzz(&mutants).omits("must pass first");

@@ -25,7 +25,7 @@ fn failing_counter() -> Upgrade {
 
 #[test]
 fn newer_recordings_do_not_blind_a_saved_failure() {
-    let upgrade = failing_counter().pinged().pinged();
+    let upgrade = failing_counter().pinged().pinged().pinged();
     upgrade.sandbox.fuzz(&ONE_CALL).fails().says("2 calls from the recorded state");
     upgrade.is("differs");
     upgrade.sandbox.write("port.json", CONTRACTS.artifact("Counter").to_string());

@@ -100,6 +100,7 @@ pub(super) fn facts(suite: &Suite, conclusion: &Conclusion, command: &str) -> Re
             "steps": fuzz.steps(),
             "mutations": fuzz.mutations(),
             "invariants": suite.fuzzing.invariants().iter().collect_vec(),
+            "supposed": seeds.supposed.as_deref().map(hide),
             "generated": totals(&seeds, port),
             "mutated": totals(&mutations, port),
         },

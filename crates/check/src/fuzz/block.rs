@@ -133,7 +133,9 @@ impl BlockFuzzer {
                 contract: call.to,
                 now,
                 history: &[],
+                goal: None,
                 callees: &Callees::default(),
+                is_tame: false,
                 parties: Default::default(),
             };
             for _ in 0..shares[at] {

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 
 use super::extension::{Extension, Transition};
 use super::failure::Cause;
-use super::feedback::{Feedback, FeedbackObserver, Seen};
+use super::feedback::{Feedback, FeedbackObserver, Hashed, Seen};
 use super::initial_state::{GasLimit, InitialState};
 use super::stand_in::{Noted, StandIns};
 use super::targets::FuzzTargets;
@@ -63,6 +63,9 @@ pub(super) struct ComparedCall {
     /// What the port's run took for empty without knowing.
     port_unknown: Vec<Unknown>,
     pub(super) recovered: Option<Bytes>,
+    pub(super) hashed: Hashed,
+    /// As [`Seen::depth`], of the deployed code.
+    pub(super) depth: u64,
     /// What either code asked of the step's surroundings.
     pub(super) noted: Noted,
     /// The gas that the deployed code's run spent on work, which leaves out what halts burnt.
@@ -144,6 +147,8 @@ impl<'a> DifferentialExecutor<'a> {
             succeeded: Sides::default(),
             port_unknown: Vec::new(),
             recovered: seen.recovered,
+            hashed: seen.hashed,
+            depth: seen.depth,
             open: None,
         };
         if !compared.reached {
@@ -331,8 +336,9 @@ impl<'a> DifferentialExecutor<'a> {
             .filter(|frame| frame.end != End::Ok)
             .filter_map(|frame| frame.call.selector())
             .collect();
-        let excuse =
-            self.port.accepts.iter().position(|accept| accept.covers_call(compared.form, &refused));
+        let mut accepts = self.port.accepts.iter();
+        let excuse = accepts
+            .position(|it| self.targets.forms(step).any(|form| it.covers_call(form, &refused)));
         match (judged.verdict.clone(), excuse) {
             (Ok(pass), _) => {
                 compared.port =

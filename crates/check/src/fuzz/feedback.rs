@@ -1,6 +1,7 @@
 //! The light observer of generated calls. It guides the search, and sums up what a run's outcome
 //! does not show, so that two runs that agree need no closer look.
 
+use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
 use alloy_primitives::{Address, Bytes, U256};
@@ -16,6 +17,7 @@ use crate::trace::{End, Placement, Replaced};
 
 const SITES: usize = 1 << 18;
 const OFFSETS: usize = 1 << 15;
+const MAX_HASHED: usize = 4;
 
 /// How many runs of one instruction in a call get a site of their own. Later runs share the last.
 const OCCURRENCES: u32 = 4;
@@ -27,6 +29,8 @@ const GREATER: u8 = 4;
 const ONE_LESS: u8 = 8;
 const ONE_GREATER: u8 = 16;
 const ARRIVED: u8 = 32;
+/// An empty state makes most products zero, and no argument can move those.
+const NEITHER_ZERO: u8 = 64;
 
 /// All that the replaced code has been seen to do. A site is an instruction in one context: which
 /// code, which function, and how many times it has run in this call.
@@ -41,6 +45,8 @@ pub(super) struct Feedback {
     arrived: Vec<[bool; 2]>,
     /// Whether a jump has led somewhere new since this was last cleared.
     pub(super) found_branch: bool,
+    /// How many jumps and comparisons there have been since this was last cleared.
+    pub(super) decisions: u64,
     /// The comparisons made, while this is `Some`.
     pub(super) comparisons: Option<Vec<Comparison>>,
     open: Vec<Open>,
@@ -61,6 +67,8 @@ pub(super) struct FeedbackObserver<'a> {
     port: Option<&'a Placement>,
     context: usize,
     inside: bool,
+    /// How many calls into the replaced code are open.
+    entered: usize,
     pub(super) seen: Seen,
 }
 
@@ -76,6 +84,11 @@ pub(super) struct Seen {
     /// The calls into the replaced code that succeeded, and that no failure around them undid.
     pub(super) succeeded: SmallVec<[EntryPoint; 2]>,
     pub(super) frames: usize,
+    /// The last pairs of words that the deployed code hashed, as it does to look into a mapping.
+    pub(super) hashed: Hashed,
+    /// How many comparisons of the outermost call had no zero in them. That grows with how far a
+    /// call gets, and with how much of the state that it needs is there.
+    pub(super) depth: u64,
     /// The gas that halts took without any work.
     pub(super) burnt: u64,
     /// The input of the last `ecrecover`.
@@ -83,6 +96,8 @@ pub(super) struct Seen {
     /// What the run has left in transient storage.
     pub(super) transient: Vec<Transient>,
 }
+
+pub(super) type Hashed = SmallVec<[[U256; 2]; MAX_HASHED]>;
 
 /// A call that has not ended.
 struct Open {
@@ -109,8 +124,18 @@ impl Feedback {
     fn with_sites(sites: usize) -> Self {
         let (sites, visits) = (vec![0; sites], vec![0; OFFSETS.min(sites)]);
         let (arrived, open) = (vec![[false; 2]; visits.len()], Vec::new());
-        let (found_new, found_branch) = (false, false);
-        Self { sites, visits, run: 0, found_new, arrived, found_branch, comparisons: None, open }
+        let (found_new, found_branch, comparisons) = (false, false, None);
+        Self {
+            sites,
+            visits,
+            run: 0,
+            found_new,
+            arrived,
+            found_branch,
+            decisions: 0,
+            comparisons,
+            open,
+        }
     }
 
     /// Whether a comparison has yet to be seen at its edge.
@@ -132,11 +157,21 @@ impl<'a> FeedbackObserver<'a> {
         feedback.run = feedback.run.wrapping_add(OCCURRENCES);
         feedback.open.clear();
         let context = 2 * function + usize::from(port.is_some());
-        Self { feedback, replaced, world, port, context, inside: false, seen: Seen::default() }
+        Self {
+            feedback,
+            replaced,
+            world,
+            port,
+            context,
+            inside: false,
+            entered: 0,
+            seen: Seen::default(),
+        }
     }
 
     fn note(&mut self, slot: usize, flags: u8) -> usize {
         let feedback = &mut *self.feedback;
+        feedback.decisions += 1;
         let visits = &mut feedback.visits[slot % OFFSETS];
         let earlier = visits.wrapping_sub(feedback.run);
         let occurrence = if earlier < OCCURRENCES { (earlier + 1).min(OCCURRENCES - 1) } else { 0 };
@@ -178,6 +213,7 @@ impl Observer for FeedbackObserver<'_> {
         self.seen.reached |= self.inside;
         self.seen.ran |= self.inside && code.is_some() == self.port.is_some();
         self.seen.frames += 1;
+        self.entered += usize::from(self.inside);
         let (gas, successes) = (call.gas, self.seen.succeeded.len());
         self.feedback.open.push(Open { call, inside: self.inside, read_gas: false, successes });
         (gas, code)
@@ -187,6 +223,7 @@ impl Observer for FeedbackObserver<'_> {
         let end = End::from(result.result);
         self.seen.burnt += if end.is_exceptional() { result.gas.remaining() } else { 0 };
         if self.inside {
+            self.entered -= 1;
             self.absorb(end.as_seen(&result.output));
         } else if end != End::Ok {
             self.absorb((end, self.seen.frames));
@@ -223,6 +260,16 @@ impl Observer for FeedbackObserver<'_> {
         left
     }
 
+    fn hash(&mut self, words: [U256; 2], _: U256) {
+        let hashed = &mut self.seen.hashed;
+        if self.inside && self.port.is_none() && !hashed.contains(&words) {
+            if hashed.len() == MAX_HASHED {
+                hashed.remove(0);
+            }
+            hashed.push(words);
+        }
+    }
+
     fn mutant_opcode(&self) -> Option<MutantOpcode> {
         self.port?.mutant_opcode.filter(|_| self.inside)
     }
@@ -243,15 +290,23 @@ impl Observer for FeedbackObserver<'_> {
         if !self.inside {
             return;
         }
-        let flags = match (a.cmp(&b), ordered) {
-            (std::cmp::Ordering::Equal, _) => EQUAL,
-            (_, false) => LESS,
-            (std::cmp::Ordering::Less, _) => LESS | if b - a == U256::ONE { ONE_LESS } else { 0 },
-            (std::cmp::Ordering::Greater, _) => {
-                GREATER | if a - b == U256::ONE { ONE_GREATER } else { 0 }
-            }
+        // The lowest limbs mostly settle this, which saves a subtraction of whole words.
+        let is_next = |low: U256, high: U256| {
+            high.as_limbs()[0] == low.as_limbs()[0].wrapping_add(1) && high - low == U256::ONE
         };
-        let site = self.note(pc, flags);
+        let limbs = |word: U256| {
+            let [first, second, third, fourth] = word.into_limbs();
+            (fourth, third, second, first)
+        };
+        let flags = match (limbs(a).cmp(&limbs(b)), ordered) {
+            (Ordering::Equal, _) => EQUAL,
+            (_, false) => LESS,
+            (Ordering::Less, _) => LESS | if is_next(a, b) { ONE_LESS } else { 0 },
+            (Ordering::Greater, _) => GREATER | if is_next(b, a) { ONE_GREATER } else { 0 },
+        };
+        let is_live = limbs(a) != (0, 0, 0, 0) && limbs(b) != (0, 0, 0, 0);
+        self.seen.depth += u64::from(is_live && self.entered == 1);
+        let site = self.note(pc, flags | if is_live && ordered { NEITHER_ZERO } else { 0 });
         if let Some(comparisons) =
             self.feedback.comparisons.as_mut().filter(|made| made.len() < 4096)
         {

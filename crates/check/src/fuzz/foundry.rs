@@ -181,7 +181,8 @@ fn checks(judged: &Judged, before: &World) -> (Vec<String>, Vec<String>) {
     ));
     for difference in &found.differences {
         checks.extend(match difference {
-            Difference::Logs(_) => Some(require(
+            // Foundry also records the logs of a call that fails.
+            Difference::Logs(_) if deployed.run.outcome.success == Some(true) => Some(require(
                 format!("logsHash() == {}", logs_hash(&deployed.run.outcome.logs)),
                 "a log",
             )),

@@ -2,6 +2,7 @@
 
 mod answers;
 mod dictionary;
+mod reuse;
 mod values;
 mod words;
 
@@ -19,9 +20,6 @@ use super::{BlockFields, Delivery, Step, actors};
 use crate::calldata;
 use crate::calldata::{Form, WordKind};
 
-/// The fewest like arguments in a row that are taken for a struct.
-const STRUCT_WORDS: usize = 4;
-
 pub(super) struct Generator<'a> {
     pub(super) rng: &'a mut Rng,
     pub(super) targets: &'a FuzzTargets,
@@ -33,7 +31,11 @@ pub(super) struct Generator<'a> {
     pub(super) now: u64,
     /// The calls of the sequence that have changed something.
     pub(super) history: &'a [Step],
+    /// A call that this one is meant to prepare for, and so should have much in common with.
+    pub(super) goal: Option<&'a Step>,
     pub(super) callees: &'a Callees,
+    /// Whether the call in the making is an everyday one, with round amounts and contracts that answer.
+    pub(super) is_tame: bool,
     /// The addresses that the call in the making has so far.
     pub(super) parties: SmallVec<[Address; 8]>,
 }
@@ -73,8 +75,11 @@ impl<'a> Generator<'a> {
 
     /// A call without its surroundings.
     fn call(&mut self, function: Option<&Function>, pays: bool) -> Step {
-        let from = self.sender();
+        let from =
+            self.goal.filter(|_| self.rng.one_in(2)).map_or_else(|| self.sender(), |it| it.from);
         self.parties = [from].into_iter().collect();
+        // Values that are each seldom plain would hardly ever all be plain at once.
+        self.is_tame = self.rng.one_in(3);
         let input = match function {
             Some(function) => self.input(function, 0),
             None => self.unknown_input(),
@@ -89,40 +94,6 @@ impl<'a> Generator<'a> {
             self.splice(earlier, &mut step);
         }
         step
-    }
-
-    /// Mostly gives `step` the struct that an earlier call started with, if it starts with one too.
-    /// The bytecode does not always show a struct, so any run of like arguments may be one.
-    pub(super) fn retarget(&mut self, step: &mut Step) -> bool {
-        if step.input.len() < 32 * STRUCT_WORDS || self.rng.one_in(4) {
-            return false;
-        }
-        let ours = self.targets.words(step);
-        for _ in 0..8 {
-            let Some(earlier) = self.earlier().filter(|it| it.input.len() > 32 * STRUCT_WORDS)
-            else {
-                continue;
-            };
-            let theirs = self.targets.words(earlier);
-            let alike = ours
-                .iter()
-                .zip(&theirs)
-                .take_while(|(a, b)| a == b && a.1 != WordKind::Position)
-                .count();
-            if alike >= STRUCT_WORDS {
-                // The longer a run is, the likelier it is to go on past the struct.
-                let end = 4 + 32
-                    * if self.rng.one_in(2) { alike } else { alike - self.rng.below(alike - 2) };
-                edit(&mut step.input, |input| {
-                    input[4..end].copy_from_slice(&earlier.input[4..end])
-                });
-                if self.rng.one_in(2) && self.may_send(earlier.from) {
-                    step.from = earlier.from;
-                }
-                return true;
-            }
-        }
-        false
     }
 
     fn mutate_input(&mut self, step: &mut Step) {
@@ -142,7 +113,9 @@ impl<'a> Generator<'a> {
     fn change_word(&mut self, to: Option<Address>, bytes: &mut Bytes) -> bool {
         let mut words = self.targets.words_of(to, bytes);
         if !self.rng.one_in(6) {
-            words.retain(|(_, kind)| *kind != WordKind::Position);
+            // Any other struct than the sequence's own would name nothing.
+            let start = self.struct_end(bytes).filter(|end| *end < bytes.len()).unwrap_or(0);
+            words.retain(|(at, kind)| *kind != WordKind::Position && *at >= start);
         }
         let Some(&(at, kind)) = self.rng.pick(&words) else { return false };
         let new = match (self.rng.below(8), self.rng.pick(&words)) {
@@ -154,39 +127,6 @@ impl<'a> Generator<'a> {
         };
         edit(bytes, |bytes| calldata::write(bytes, at, new));
         true
-    }
-
-    /// A call that has worked: one of this sequence, or a real one.
-    fn earlier(&mut self) -> Option<&'a Step> {
-        let real = self
-            .rng
-            .pick(&self.targets.real)
-            .filter(|_| self.history.is_empty() || self.rng.one_in(4));
-        real.or_else(|| self.rng.pick_late(self.history))
-    }
-
-    /// Copies a run of arguments from `earlier`, mostly the first ones. That carries the struct
-    /// or the id by which one function knows a thing over to another function.
-    fn splice(&mut self, earlier: &Step, step: &mut Step) {
-        let [theirs, ours] = [earlier, &*step].map(|step| {
-            let mut words = self.targets.words(step);
-            words.retain(|(_, kind)| *kind != WordKind::Position);
-            words
-        });
-        let [from, to] = [&theirs, &ours]
-            .map(|it| if self.rng.one_in(4) { self.rng.below(it.len()) } else { 0 });
-        let most = (theirs.len() - from).min(ours.len() - to);
-        let count = 1 + self.rng.below(most).max(self.rng.below(2 * most));
-        for (&(source, _), &(at, kind)) in theirs[from..].iter().zip(&ours[to..]).take(count) {
-            let word = calldata::read(&earlier.input, source);
-            if kind.fit(word) != word {
-                break;
-            }
-            edit(&mut step.input, |input| calldata::write(input, at, word));
-        }
-        if self.rng.one_in(2) && self.may_send(earlier.from) {
-            step.from = earlier.from;
-        }
     }
 
     fn block(&mut self) -> Box<BlockFields> {

@@ -212,8 +212,7 @@ impl InitialStates {
         }
         // A made-up callee or role takes part like one that real storage names.
         let invented =
-            first.all[0].invented.values().filter(|value| (140..=160).contains(&value.bit_len()));
-        let invented = invented.map(|value| Address::from_word((*value).into())).collect_vec();
+            first.all[0].invented.values().filter_map(|it| as_address(*it)).collect_vec();
         first.targets.addresses.extend(&invented);
         first.targets.senders.extend(invented);
         first.all.iter_mut().for_each(InitialState::note_stored);
@@ -345,17 +344,21 @@ fn populate(initial: &mut InitialState, targets: &mut FuzzTargets) -> Vec<Unknow
     let senders = named.into_iter().chain(callers);
     targets.senders = senders.filter(|sender| *sender != initial.contract).collect();
     targets.addresses.extend(&targets.senders);
+    // No two have the same balance, so that a port that mistakes one for another shows.
+    for (extra, &sender) in (1..).zip(&targets.senders) {
+        initial.world.set((sender, Field::Balance), FUNDS + U256::from(extra));
+    }
     // An account that the code names may be one that it calls, or one that it obeys.
-    let in_code = targets
-        .constants
-        .iter()
-        .filter(|word| (140..=160).contains(&word.bit_len()) && word.count_ones() < 120);
-    let in_code = in_code.take(8).map(|word| Address::from_word((*word).into()));
-    let in_code = in_code.filter(|it| *it != initial.contract).collect_vec();
+    let in_code = targets.constants.iter().filter_map(|word| as_address(*word));
+    let in_code = in_code.filter(|it| *it != initial.contract).take(8).collect_vec();
     targets.addresses.extend(&in_code);
     targets.senders.extend(in_code);
-    for &sender in &targets.senders {
-        initial.world.set((sender, Field::Balance), FUNDS);
-    }
     lacks
+}
+
+/// `word` as an address, unless it looks like an amount, a mask or some text.
+fn as_address(word: U256) -> Option<Address> {
+    let address = Address::from_word(word.into());
+    let is_random = (20..120).contains(&word.count_ones()) && !address.is_ascii();
+    (is_random && (120..=160).contains(&word.bit_len())).then_some(address)
 }

@@ -25,6 +25,7 @@ use super::sequence::{CallSequence, CorpusEntry, SequenceState};
 use super::totals::{Tally, Totals};
 use super::variant::CorpusSequence;
 use super::{Delivery, Fuzzed, Step, sign};
+use crate::calldata::Form;
 use crate::coverage::{Reach, merge_sides};
 use crate::entry_point::EntryPoint;
 use crate::verdict::Verdict;
@@ -36,8 +37,10 @@ const MAX_CORPUS: usize = 20_000;
 /// most. It is compared, and then the search goes elsewhere.
 const RUNAWAY_FRAMES: usize = 100;
 
-/// A call counts against the budget once more for each time that it uses this much gas.
-const GAS_PER_CALL: u64 = 100_000;
+/// A call counts against the budget once more for each time that it uses this much gas, and that
+/// the codes make this many decisions. Gas alone would not do, since arithmetic takes little of it.
+const GAS_PER_CALL: u64 = 150_000;
+const DECISIONS_PER_CALL: u64 = 600;
 
 /// A call that uses more gas than this is compared, but is too slow to search around.
 pub(super) const SLOW_GAS: u64 = 1_500_000;
@@ -70,6 +73,8 @@ pub(super) struct Search<'a> {
     /// The value of `calls` when a branch was last taken for the first time.
     last_branch: u64,
     callees: Callees,
+    /// The call that the next calls are meant to prepare for.
+    goal: Option<Step>,
     /// Sequences of an earlier run, for the next [`Self::run`] to start with.
     pub(super) recalled: Vec<CallSequence>,
     pub(super) progress: Progress,
@@ -82,6 +87,8 @@ pub(super) struct Search<'a> {
     pub(super) revisiting: bool,
     /// The sites of the call in hand at which the two codes seem to have different edges.
     pub(super) suspects: HashSet<usize>,
+    /// The sites of the call in hand that seem to make it fail.
+    pub(super) blocking: Vec<usize>,
     /// The sites at which an operand has been put in the place of the other, and how often.
     pub(super) substituted: HashMap<usize, u8>,
     pub(super) steps: u64,
@@ -121,8 +128,11 @@ struct FunctionStats {
     shapes: u64,
     /// Calls that succeeded and changed something, to be varied.
     models: Vec<Step>,
-    /// Some of those calls with their states, to go on from.
+    /// Some of those calls with their states, to go on from. Until there are any, the calls that
+    /// got furthest before they failed.
     places: Vec<CorpusEntry>,
+    /// The greatest depth at which a well-formed call has failed.
+    furthest: u64,
     /// How many of its calls have changed something.
     changes: usize,
     /// A recent call that changed something, with its state, for the solver to revisit.
@@ -144,12 +154,14 @@ impl<'a> Search<'a> {
             corpus: Vec::new(),
             frontier: Vec::new(),
             last_branch: 0,
+            goal: None,
             recalled: Vec::new(),
             progress: Progress::default(),
             callees: Callees::default(),
             unsolved: VecDeque::new(),
             attempts: HashMap::default(),
             edges: HashSet::default(),
+            blocking: Vec::new(),
             substituted: HashMap::default(),
             revisiting: false,
             suspects: HashSet::default(),
@@ -176,7 +188,9 @@ impl<'a> Search<'a> {
             search.revisiting = next.is_none() && 3 * search.solver_calls < before;
             if search.revisiting {
                 let function = search.rng.below(search.states.targets.own);
-                next = search.functions[function].recent.take();
+                let stats = &mut search.functions[function];
+                let stuck = search.rng.pick(&stats.places).filter(|_| stats.tally.successes == 0);
+                next = stuck.cloned().or_else(|| stats.recent.take());
             }
             match next {
                 Some(entry) => {
@@ -334,7 +348,8 @@ impl<'a> Search<'a> {
             step,
             &mut self.feedback,
         )?;
-        let cost = 1 + compared.gas_worked / GAS_PER_CALL;
+        let decisions = std::mem::take(&mut self.feedback.decisions);
+        let cost = 1 + compared.gas_worked / GAS_PER_CALL + decisions / DECISIONS_PER_CALL;
         self.calls += cost;
         self.totals.add(&compared);
         if let Some(reads) = self.reads.as_mut().filter(|_| compared.reached) {
@@ -350,7 +365,15 @@ impl<'a> Search<'a> {
         }
 
         let function = compared.function.unwrap_or(self.states.targets.functions.len());
-        self.functions[function].cost += cost;
+        // Payments and forced ether are not calls of any function that is searched.
+        let is_own =
+            compared.reached || (compared.function.is_some() && step.delivery == Delivery::Call);
+        if is_own {
+            let FunctionStats { cost: spent, tally, .. } = &mut self.functions[function];
+            let succeeds = compared.deployed.outcome.success == Some(true);
+            *if succeeds { &mut tally.successes } else { &mut tally.reverts } += 1;
+            *spent += cost;
+        }
         if compared.frames > RUNAWAY_FRAMES || compared.gas_worked > SLOW_GAS {
             // It is kept if it has taken a new branch, since coverage is measured on the corpus.
             if std::mem::take(&mut self.feedback.found_branch) {
@@ -359,9 +382,7 @@ impl<'a> Search<'a> {
             self.feedback.found_new = false;
             return Err(Stop::Runaway);
         }
-        // Payments and forced ether are not calls of any function that is searched.
-        let is_foreign = compared.function.is_none() && !compared.reached;
-        if !is_foreign && (step.delivery == Delivery::Call || compared.reached) {
+        if is_own {
             self.learn(state, step, &compared, function);
         }
         Ok(compared)
@@ -379,7 +400,6 @@ impl<'a> Search<'a> {
         self.callees.learn(&mut self.rng, function, &compared.noted.questions, worked);
         let entry = || CorpusEntry::new(state, step, compared);
         if outcome.success == Some(true) {
-            stats.tally.successes += 1;
             stats.takes_ether |= !step.value.is_zero();
             // A zero amount takes the same path as any other but shows far less, so a new number of
             // writes, or a first non-zero answer, also counts as new.
@@ -387,8 +407,17 @@ impl<'a> Search<'a> {
             let shape = 1 << (2 * outcome.writes.len().min(31) + usize::from(answers));
             self.feedback.found_new |= stats.shapes & shape == 0;
             stats.shapes |= shape;
-        } else {
-            stats.tally.reverts += 1;
+        } else if stats.tally.successes == 0 && compared.form == Form::WellFormed {
+            // The mark sinks, so that one call that went a long way round does not keep out the rest.
+            stats.furthest =
+                compared.depth.max(stats.furthest.saturating_sub(self.rng.one_in(256).into()));
+            let is_far = compared.depth + 1 + stats.furthest / 16 >= stats.furthest;
+            if is_far
+                && compared.function.is_some()
+                && (self.feedback.found_new || self.rng.one_in(4))
+            {
+                self.rng.keep(&mut stats.places, 8, entry());
+            }
         }
         let kept = &mut stats.one_sided[usize::from(outcome.success == Some(true))];
         if *kept < MAX_ONE_SIDED && !compared.one_sided().is_empty() {
@@ -398,7 +427,7 @@ impl<'a> Search<'a> {
         if !outcome.writes.is_empty() {
             stats.changes += 1;
             if self.rng.one_in(1 + stats.changes / 16) {
-                self.rng.keep(&mut stats.places, 12, entry());
+                self.rng.keep(&mut stats.places, 8, entry());
             }
             if stats.recent.is_none() && self.feedback.comparisons.is_none() {
                 stats.recent = Some(entry());
@@ -416,13 +445,21 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Runs `step`, signed if it asks for a signature, and moves `state` past it.
+    /// Runs `step`, mended if it lacks a known key or a signature, and moves `state` past it.
     pub(super) fn take_step(
         &mut self,
         state: &mut SequenceState,
         mut step: Step,
     ) -> Result<ComparedCall, Stop> {
         let mut compared = self.try_step(state, &step)?;
+        for _ in 0..self.rng.below(4) {
+            if compared.deployed.outcome.success == Some(false)
+                && let Some(changed) = self.generator(state).with_known_key(&step, &compared.hashed)
+            {
+                compared = self.try_step(state, &changed)?;
+                step = changed;
+            }
+        }
         let failed = compared.deployed.outcome.success == Some(false);
         if let Some(signed) = compared
             .recovered
@@ -447,7 +484,9 @@ impl<'a> Search<'a> {
             contract: executor.initial.contract,
             now: executor.timestamp(state.time),
             history: &state.sequence.steps,
+            goal: self.goal.as_ref(),
             callees: &self.callees,
+            is_tame: false,
             parties: Default::default(),
         }
     }

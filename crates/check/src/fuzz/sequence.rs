@@ -64,7 +64,7 @@ impl SequenceState {
     pub(super) fn advance(&mut self, step: Step, compared: &ComparedCall) {
         self.time = step.time;
         if compared.deployed.outcome.success == Some(true) {
-            self.dictionary.learn(&step, &compared.deployed);
+            self.dictionary.learn(&step, compared);
         }
         if compared.moves(&self.worlds) {
             compared.apply_to(&mut self.worlds);

@@ -123,12 +123,22 @@ impl Search<'_> {
             let step = Step { delivery: Delivery::Static, ..entry.step.clone() };
             self.try_step(&mut problem.state, &step)?;
         }
-        self.suspects = suspects(&made);
+        (self.suspects, self.blocking) = (suspects(&made), Vec::new());
         // What solves a comparison of the deployed code solves the port's of the same words too.
         let deployed: HashSet<_> =
             made.iter().filter(|it| !it.by_port).map(|it| it.words).collect();
         made.retain(|it| !it.by_port || !deployed.contains(&it.words));
         made = made.into_iter().unique_by(|comparison| comparison.site).collect();
+        // The last checks of a call that fails are what keeps it from going further.
+        if self.revisiting && outcome.success == Some(false) {
+            self.blocking = made
+                .iter()
+                .rev()
+                .filter(|it| it.ordered && !it.by_port)
+                .take(3)
+                .map(|it| it.site)
+                .collect();
+        }
         self.substitute(&mut problem, &made)?;
         let depth = if history.len() as u64 <= self.steps { 2 } else { 0 };
         for back in 0..=history.len().min(depth) {
@@ -147,7 +157,11 @@ impl Search<'_> {
             }
             let first = &problem.steps[0];
             let mut words = Parameter::words(first, &self.states.targets);
-            words.retain(|word| word.kind() != WordKind::Position);
+            let start = self.generator(&problem.state).struct_end(&first.input).unwrap_or(0);
+            words.retain(|word| match *word {
+                Parameter::Word(Part::Input, at, _) if at < start => false,
+                _ => word.kind() != WordKind::Position,
+            });
             while words.len() > MAX_PARAMETERS {
                 words.remove(self.rng.below(words.len()));
             }
@@ -212,7 +226,10 @@ impl Search<'_> {
         let tried = self.attempts.get(&comparison.site).copied().unwrap_or(0);
         (tried < ATTEMPTS && self.feedback.is_open(comparison))
             || (tried < SUSPECT_ATTEMPTS && self.suspects.contains(&comparison.site))
-            || (self.revisiting && self.edges.contains(&comparison.site))
+            || (self.revisiting
+                && self.blocking.is_empty()
+                && self.edges.contains(&comparison.site))
+            || self.blocking.contains(&comparison.site)
     }
 
     fn vary_parameter(

@@ -74,7 +74,9 @@ impl Strategy for Sequences {
                 contract: self.contract,
                 now: FIRST_TIMESTAMP + time,
                 history: &steps,
+                goal: None,
                 callees: &Callees::default(),
+                is_tame: false,
                 parties: Default::default(),
             };
             let mut step = Step { time: time + generator.wait(), ..generator.step(function, pays) };

@@ -97,12 +97,20 @@ impl FuzzTargets {
         moved
     }
 
+    /// The worst of a step's [`Self::forms`].
     pub(super) fn form(&self, step: &Step) -> Form {
-        match self.position(step).map(|at| &self.functions[at]) {
-            None => Form::WellFormed,
-            Some(function) if function.is_too_large => Form::ShortCalldata,
-            Some(function) => Form::of(&function.types, &step.input),
-        }
+        self.forms(step).max().unwrap_or(Form::WellFormed)
+    }
+
+    /// The form of the step's own calldata, and of each of its callbacks.
+    pub(super) fn forms(&self, step: &Step) -> impl Iterator<Item = Form> {
+        step.parts().filter_map(|(_, to, input)| {
+            Some(match self.function(to?, input) {
+                None => Form::WellFormed,
+                Some(function) if function.is_too_large => Form::ShortCalldata,
+                Some(function) => Form::of(&function.types, input),
+            })
+        })
     }
 
     /// The function that `input` calls at the account `to`.
@@ -141,8 +149,6 @@ impl Function {
                 (DynSolType::FixedArray(item, length), _) => {
                     DynSolValue::FixedArray(vec![plain(item, account, r); *length])
                 }
-                (DynSolType::Uint(8), Some(_)) => U256::from(27).into(),
-                (DynSolType::FixedBytes(32), Some(r)) => r.into(),
                 (DynSolType::Bytes, Some(r)) => {
                     [&r.to_be_bytes::<32>()[..], &[1; 32], &[27]].concat().into()
                 }
@@ -152,7 +158,27 @@ impl Function {
             }
         }
         let values = self.types.iter().map(|kind| plain(kind, account, signer.map(forged)));
-        self.encode(&DynSolValue::Tuple(values.collect())).into()
+        let mut input = self.encode(&DynSolValue::Tuple(values.collect()));
+        if let Some(signer) = signer {
+            self.put_signatures(&mut input, || [U256::from(27), forged(signer), U256::ONE]);
+        }
+        input.into()
+    }
+
+    /// Writes a `signature` into each run of arguments that could be its `v`, `r` and `s`.
+    pub(super) fn put_signatures(
+        &self,
+        input: &mut [u8],
+        mut signature: impl FnMut() -> [U256; 3],
+    ) {
+        use WordKind::{Left, Uint};
+        for run in calldata::words(&self.types, input).windows(3) {
+            if let [(v, Uint(8)), (r, Left(256) | Uint(256)), (s, Left(256) | Uint(256))] = *run {
+                for (at, word) in [v, r, s].into_iter().zip(signature()) {
+                    calldata::write(input, at, word);
+                }
+            }
+        }
     }
 
     /// Calldata with this tuple of `arguments`.

@@ -1,7 +1,7 @@
 //! What stand-ins answer, and the payments that bring a contract its tokens.
 
 use alloy_dyn_abi::DynSolValue;
-use alloy_primitives::{U256, hex};
+use alloy_primitives::{Bytes, U256, hex};
 use itertools::Itertools;
 
 use super::{Generator, edit};
@@ -159,11 +159,12 @@ impl<'a> Generator<'a> {
     }
 
     /// Whether an answer reverts, and its data.
-    fn output(&mut self, question: &Question) -> (bool, alloy_primitives::Bytes) {
+    fn output(&mut self, question: &Question) -> (bool, Bytes) {
         let word = |word: U256| word.to_be_bytes::<32>();
         let encoded = |bytes: Vec<u8>| DynSolValue::Bytes(bytes).abi_encode();
         let long = [33, 257, 2000][self.rng.below(3)];
-        let (reverts, output) = match self.rng.below(24) {
+        let choice = if self.is_tame && !self.rng.one_in(4) { 17 } else { self.rng.below(24) };
+        let (reverts, output) = match choice {
             0 => (true, Vec::new()),
             1 => (true, self.rng.bytes(long)),
             2 => (true, [&hex!("08c379a0")[..], &encoded(b"refused".repeat(long / 7))].concat()),

@@ -1,13 +1,12 @@
 //! Arguments of any ABI type: making them, borrowing them from other calls, and reshaping them.
 
 use alloy_dyn_abi::{DynSolType, DynSolValue};
-use alloy_primitives::U256;
+use alloy_primitives::{Address, U256};
 use itertools::Itertools;
 use shadowtest_evm::abi;
 use shadowtest_evm::abi::MAX_CALLDATA_BYTES;
 
 use super::Generator;
-use crate::calldata;
 use crate::calldata::WordKind;
 use crate::fuzz::stand_in::forged;
 use crate::fuzz::targets::Function;
@@ -39,7 +38,9 @@ impl Generator<'_> {
             }
         }
         if input.len() > 96 && self.rng.one_in(2) {
-            self.forge_arguments(function, &mut input);
+            function.put_signatures(&mut input, || {
+                [U256::from(27 + self.rng.below(2)), forged(self.signer()), self.rng.bits(254)]
+            });
         }
         input
     }
@@ -165,7 +166,8 @@ impl Generator<'_> {
     }
 
     pub(super) fn bytes(&mut self, depth: usize) -> Vec<u8> {
-        match (self.rng.below(16), self.rng.pick(&self.targets.functions)) {
+        let choices = if self.is_tame { 6 } else { 16 };
+        match (self.rng.below(choices), self.rng.pick(&self.targets.functions)) {
             (0..4, _) => Vec::new(),
             (4..7, _) => self.signatures(),
             // Bytes are often a call, to be made on the sender's behalf, or encoded arguments.
@@ -216,19 +218,7 @@ impl Generator<'_> {
         [&r.to_be_bytes::<32>()[..], &s.to_be_bytes::<32>(), &[v as u8]].concat()
     }
 
-    /// Forges a signature in arguments that could be its `v`, `r` and `s`.
-    fn forge_arguments(&mut self, function: &Function, input: &mut [u8]) {
-        use WordKind::{Left, Uint};
-        for run in calldata::words(&function.types, input).windows(3) {
-            if let [(v, Uint(8)), (r, Left(256) | Uint(256)), (s, Left(256) | Uint(256))] = *run {
-                calldata::write(input, v, U256::from(27 + self.rng.below(2)));
-                calldata::write(input, r, forged(self.signer()));
-                calldata::write(input, s, self.rng.bits(254));
-            }
-        }
-    }
-
-    fn signer(&mut self) -> alloy_primitives::Address {
+    fn signer(&mut self) -> Address {
         match self.rng.pick(&self.parties) {
             Some(party) if self.rng.one_in(2) => *party,
             _ => self.sender(),

@@ -54,6 +54,14 @@ impl Generator<'_> {
     }
 
     pub(super) fn number(&mut self) -> U256 {
+        if self.is_tame {
+            let exponent = [0, 2, 6, 16, 17, 17, 18, 18, 21, 36][self.rng.below(10)];
+            match self.rng.below(8) {
+                0 | 1 => return U256::ZERO,
+                2 => {}
+                _ => return U256::from(1 + self.rng.below(9)) * U256::from(10_u128.pow(exponent)),
+            }
+        }
         let known = match self.rng.below(23) {
             0 | 20 => return U256::ZERO,
             21 | 22 => return U256::from(1 + self.rng.below(10_000)),
@@ -87,10 +95,10 @@ impl Generator<'_> {
     }
 
     pub(super) fn address(&mut self) -> Address {
-        let known = match self.rng.below(26) {
+        let known = match if self.is_tame { 20 + self.rng.below(11) } else { self.rng.below(26) } {
             20 | 21 => self.parties.first().copied(),
             22 => self.rng.pick(&self.parties).copied(),
-            23..26 => self.rng.pick(actors::stand_ins()).map(|actor| actor.address),
+            23.. => self.rng.pick(actors::stand_ins()).map(|actor| actor.address),
             0 => Some(Address::ZERO),
             1 | 2 => Some(self.contract),
             3 if self.rng.one_in(4) => Some(Address::from_word(self.rng.bits(160).into())),

@@ -29,9 +29,11 @@ pub(super) fn give(
                 // The last slot that is read is the answer, if filling it in changes the answer so.
                 let Some(&slot) = initial.try_call(&question)?.unknown.last() else { continue };
                 let Some(key) = slot.slot() else { continue };
-                initial.world.assume(slot, TOKENS);
-                match initial.try_call(&question)?.output == TOKENS.to_be_bytes_vec() {
-                    true => initial.invent(slot, TOKENS),
+                // No two amounts are the same, so that a port that mistakes one for another shows.
+                let amount = TOKENS + U256::from(initial.invented.len());
+                initial.world.assume(slot, amount);
+                match initial.try_call(&question)?.output == amount.to_be_bytes_vec() {
+                    true => initial.invent(slot, amount),
                     false => _ = initial.world.slots.remove(&key),
                 }
             }

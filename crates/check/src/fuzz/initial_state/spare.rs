@@ -2,6 +2,7 @@
 //! initialiser needs empty storage, and some functions refuse to run behind a proxy.
 
 use alloy_primitives::Address;
+use itertools::Itertools;
 use shadowtest_evm::{Result, Unknown};
 use shadowtest_recording::Target;
 
@@ -15,6 +16,8 @@ use crate::port::{Port, Sites};
 
 /// A proxy reads this many of its own slots at most before it forwards a call.
 const MAX_PROXY_SLOTS: usize = 8;
+
+const MAX_SINGLE_GATES: usize = 4;
 
 /// The spare groups that go with the `first` group. A world is left out if the port cannot be put
 /// in place there, as when its constructor needs the real state.
@@ -37,11 +40,21 @@ pub(super) fn groups(first: &InitialStates, port: &Port) -> Result<Vec<InitialSt
     let mut opened = empty.clone();
     let is_opened =
         gates::open(&mut opened, targets, port).is_ok() && opened.invented != empty.invented;
-    let states = match main.basis {
+    // One role may be needed to give out another, which must then still be free.
+    let gates = opened.invented.iter().filter(|(gate, _)| !empty.invented.contains_key(gate));
+    let gates = gates.take(MAX_SINGLE_GATES).collect_vec();
+    let singly = gates.iter().filter(|_| gates.len() > 1).map(|&(&gate, &value)| {
+        let mut state = empty.clone();
+        state.invent(gate, value);
+        state
+    });
+    let singly = singly.collect_vec();
+    let mut states = match main.basis {
         Basis::Empty if main.invented.is_empty() => Vec::new(),
         Basis::Empty => vec![empty],
         _ => [empty].into_iter().chain(is_opened.then_some(opened)).collect(),
     };
+    states.extend(singly);
     // Other functions may need what the migration sets, which these worlds lack.
     add(states, targets.clone(), port.has_migration());
 

@@ -6,7 +6,7 @@ use shadowtest_evm::{Error, Result};
 use super::{Search, Stop};
 use crate::fuzz::extension::Scene;
 use crate::fuzz::generate::edit;
-use crate::fuzz::sequence::{CorpusEntry, SequenceState};
+use crate::fuzz::sequence::{CallSequence, CorpusEntry, SequenceState};
 use crate::fuzz::{Delivery, Step};
 
 impl Search<'_> {
@@ -14,9 +14,13 @@ impl Search<'_> {
         let end = self.calls + self.steps;
         let among = match self.rng.below(5) {
             0 | 1 => &self.frontier,
-            // Each function that has ever worked gets an equal share, however seldom it does.
+            // A function that seldom works, or never has, gets more than an equal share.
             2 | 3 => {
-                let places = self.functions.iter().map(|it| &it.places).filter(|it| !it.is_empty());
+                let is_rare = self.rng.one_in(2);
+                let functions =
+                    self.functions.iter().filter(|it| it.changes > 0 || it.tally.successes == 0);
+                let functions = functions.filter(|it| !is_rare || it.changes < 200);
+                let places = functions.map(|it| &it.places).filter(|it| !it.is_empty());
                 self.rng.pick(&places.collect_vec()).copied().unwrap_or(&self.corpus)
             }
             _ => &self.corpus,
@@ -27,6 +31,15 @@ impl Search<'_> {
         let resumed =
             resumed.filter(|it| (it.state.sequence.len() as u64) < 3 * self.steps).cloned();
         let (mut state, step) = match resumed.filter(|_| !self.rng.one_in(5)) {
+            Some(entry) if entry.state.sequence.len() > 0 && self.rng.one_in(8) => {
+                let CallSequence { initial, mut steps, .. } = entry.sequence();
+                self.generator(&entry.state).change_throughout(&mut steps);
+                let (mut state, last) = (self.start(initial), steps.pop());
+                for step in steps {
+                    self.take_step(&mut state, step)?;
+                }
+                (state, last)
+            }
             Some(CorpusEntry { state, step }) => (SequenceState::clone(&state), Some(step)),
             None => {
                 let all = &self.states.all;
@@ -49,8 +62,18 @@ impl Search<'_> {
     /// Tries variations of `step`, and goes on past it or past one of them that has succeeded.
     fn vary_from(&mut self, state: &mut SequenceState, mut step: Step) -> Result<(), Stop> {
         // What the call lacks may be something that other calls have yet to do.
-        for _ in 0..self.rng.below(12).saturating_sub(6) {
-            self.extend_sequence(state)?;
+        let is_stuck =
+            self.states.targets.position(&step).is_some_and(|at| self.functions[at].changes < 50);
+        for _ in 0..self.rng.below(12).saturating_sub(if is_stuck { 2 } else { 7 }) {
+            let length = state.sequence.len();
+            self.goal = Some(step.clone());
+            let extended = self.extend_sequence(state);
+            self.goal = None;
+            extended?;
+            if is_stuck && state.sequence.len() > length {
+                step.time = step.time.max(state.time);
+                self.try_step(state, &step)?;
+            }
         }
         step.time = step.time.max(state.time);
         // A call with many arguments has more ways to change.
@@ -123,7 +146,7 @@ impl Search<'_> {
         }
         let at = self.choose_function();
         let stats = &self.functions[at];
-        if self.rng.one_in(3)
+        if self.rng.one_in(if self.goal.is_some() { 2 } else { 3 })
             && let Some(mut model) = self.rng.pick(&stats.models).cloned()
         {
             // What it names may be something that only its own sequence had.
@@ -143,7 +166,8 @@ impl Search<'_> {
 
     /// Picks a function: mostly one of the contract's own, and seldom one that has only ever read.
     fn choose_function(&mut self) -> usize {
-        if !self.wanted.is_empty() && (self.states.only_wanted || self.rng.one_in(2)) {
+        let is_wanted = self.states.only_wanted || (self.goal.is_none() && self.rng.one_in(2));
+        if !self.wanted.is_empty() && is_wanted {
             return self.wanted[self.rng.below(self.wanted.len())];
         }
         let targets = &self.states.targets;
@@ -158,6 +182,7 @@ impl Search<'_> {
             let at = among.start + self.rng.below(among.len());
             let stats = &self.functions[at];
             let is_open = match stats.changes {
+                0 if self.goal.is_some() => self.rng.one_in(8),
                 0 => stats.tally.successes < 20 || self.rng.one_in(6),
                 1..500 => true,
                 _ => self.rng.one_in(2),
