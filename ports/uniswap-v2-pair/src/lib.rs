@@ -1,10 +1,11 @@
 //! A drop-in Uniswap V2 pair in current Solidity.
 
 use shadowtest::fuzz::{Extension, Scene, Step};
-use shadowtest::primitives::{Selector, U256, keccak256};
+use shadowtest::primitives::{Address, Selector, U256, keccak256};
 use shadowtest::proptest::strategy::Strategy;
 
 const SUPPLY: u64 = 0;
+const TOKENS: [u64; 2] = [6, 7];
 const RESERVES: u64 = 8;
 const LOCK: u64 = 12;
 const SWAP: &str = "swap(uint256,uint256,address,bytes)";
@@ -31,7 +32,7 @@ pub fn extension() -> Extension {
 fn paid_swap(scene: &Scene<'_>) -> impl Strategy<Value = Vec<Step>> + use<> {
     let (pair, trader, held) =
         (scene.contract, scene.account("bob"), reserves(scene.slot(RESERVES)));
-    let tokens = [scene.account("token0"), scene.account("token1")];
+    let tokens = TOKENS.map(|slot| Address::from_word(scene.slot(slot).into()));
     (0..2_usize, 1..2000_u64, 0..2_u64).prop_map(move |(side, thousandths, greed)| {
         let paid = held[side] * U256::from(thousandths) / U256::from(1000) + U256::ONE;
         let after_fee = paid * U256::from(997);
@@ -46,7 +47,8 @@ fn paid_swap(scene: &Scene<'_>) -> impl Strategy<Value = Vec<Step>> + use<> {
             Step { from: trader, to, input, ..Step::default() }
         };
         let swap = [out[0], out[1], trader.into_word().into(), U256::from(128), U256::ZERO];
-        vec![call(tokens[side], "give(uint256)", &[paid]), call(pair, SWAP, &swap)]
+        let payment = [pair.into_word().into(), paid];
+        vec![call(tokens[side], "transfer(address,uint256)", &payment), call(pair, SWAP, &swap)]
     })
 }
 

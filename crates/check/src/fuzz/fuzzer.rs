@@ -29,7 +29,7 @@ use crate::verdict::Verdict;
 const WARM_UP: [u64; 6] = [1_000, 1_000, 2_000, 4_000, 8_000, 16_000];
 const READS_PER_ROUND: usize = 192;
 
-/// How often a search that still finds new branches gets half as many calls again.
+/// How often a search that still finds new branches gets a quarter as many calls again.
 const MAX_EXTENSIONS: usize = 3;
 
 /// How often a seed may start again because it has fetched state that its result rested on.
@@ -169,13 +169,18 @@ impl Fuzzer {
         first.progress.show_as(format!("fuzz::{}::seed_{seed}", port.name));
         let kept = KeptCorpus::of(port.target, &self.deployed.code);
         first.recalled = kept.as_ref().map(|it| it.read(main, is_own)).unwrap_or_default();
-        first.run(calls, for_mutants, &mut fuzzed)?;
-        // Unless the user has said how much to do, the search goes on while it finds new branches.
-        for _ in (0..MAX_EXTENSIONS).filter(|_| !self.spec.has_runs()) {
-            if fuzzed.failure.is_none() && first.is_growing(calls / 4) {
-                first.run(calls / 2, for_mutants, &mut fuzzed)?;
+        // Unless the user has said how much to do, a search goes on while it finds new branches.
+        let run = |search: &mut Search<'_>, first: u64, fuzzed: &mut Fuzzed| {
+            search.run(first, for_mutants, fuzzed)?;
+            let extends = !self.spec.has_runs() && search.states.group == 0;
+            for _ in (0..MAX_EXTENSIONS).filter(|_| extends) {
+                if fuzzed.failure.is_none() && search.is_growing(calls / 4) {
+                    search.run(calls / 4, for_mutants, fuzzed)?;
+                }
             }
-        }
+            Ok::<_, Error>(())
+        };
+        run(&mut first, calls, &mut fuzzed)?;
         if deadline.is_some() {
             if fuzzed.failure.is_none() {
                 first.progress.deadline = deadline;
@@ -196,7 +201,7 @@ impl Fuzzer {
             }
             let search = spares.last_mut().unwrap_or(&mut first);
             search.want(wanted);
-            search.run(calls / 4, for_mutants, &mut fuzzed)?;
+            run(search, calls / 4, &mut fuzzed)?;
         }
         // A real difference says more than one on made-up state, so the experiments come last.
         for search in std::iter::once(&mut first).chain(&mut spares) {

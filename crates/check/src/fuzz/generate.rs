@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 pub(super) use self::answers::Callees;
 pub(super) use self::dictionary::Dictionary;
+pub(super) use self::reuse::STRUCT_WORDS;
 use super::actors::FUNDS;
 use super::rng::Rng;
 use super::targets::{Function, FuzzTargets};

@@ -45,6 +45,9 @@ const DECISIONS_PER_CALL: u64 = 600;
 /// A call that uses more gas than this is compared, but is too slow to search around.
 pub(super) const SLOW_GAS: u64 = 1_500_000;
 
+/// A function that has changed something less often than this is still worth more calls.
+const FEW_CHANGES: usize = 100;
+
 /// How many calls of a function are kept because the two codes read different unknown state in
 /// them. Failing and succeeding calls each have this limit.
 const MAX_ONE_SIDED: usize = 16;
@@ -426,6 +429,10 @@ impl<'a> Search<'a> {
         }
         if !outcome.writes.is_empty() {
             stats.changes += 1;
+            // A function that has only begun to work has as much left to show as a new branch.
+            if stats.changes < FEW_CHANGES {
+                self.last_branch = self.calls;
+            }
             if self.rng.one_in(1 + stats.changes / 16) {
                 self.rng.keep(&mut stats.places, 8, entry());
             }

@@ -9,7 +9,7 @@ use crate::calldata::{WordKind, read, write};
 use crate::fuzz::{Step, actors};
 
 /// The fewest like arguments in a row that are taken for a struct. Bytecode does not show one.
-const STRUCT_WORDS: usize = 4;
+pub(in crate::fuzz) const STRUCT_WORDS: usize = 4;
 
 impl<'a> Generator<'a> {
     /// A call to borrow from: the goal, one of this sequence, or a real one.

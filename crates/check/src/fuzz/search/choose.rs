@@ -3,27 +3,27 @@
 use itertools::Itertools;
 use shadowtest_evm::{Error, Result};
 
-use super::{Search, Stop};
+use super::{FEW_CHANGES, Search, Stop};
 use crate::fuzz::extension::Scene;
-use crate::fuzz::generate::edit;
+use crate::fuzz::generate::{STRUCT_WORDS, edit};
 use crate::fuzz::sequence::{CallSequence, CorpusEntry, SequenceState};
 use crate::fuzz::{Delivery, Step};
 
 impl Search<'_> {
     pub(super) fn sequence(&mut self) -> Result<(), Stop> {
         let end = self.calls + self.steps;
-        let among = match self.rng.below(5) {
+        let among = match self.rng.below(if self.wanted.is_empty() { 6 } else { 12 }) {
             0 | 1 => &self.frontier,
+            2 => &self.corpus,
             // A function that seldom works, or never has, gets more than an equal share.
-            2 | 3 => {
-                let is_rare = self.rng.one_in(2);
+            3.. => {
+                let is_rare = !self.rng.one_in(3);
                 let functions =
                     self.functions.iter().filter(|it| it.changes > 0 || it.tally.successes == 0);
-                let functions = functions.filter(|it| !is_rare || it.changes < 200);
+                let functions = functions.filter(|it| !is_rare || it.changes < 4 * FEW_CHANGES);
                 let places = functions.map(|it| &it.places).filter(|it| !it.is_empty());
                 self.rng.pick(&places.collect_vec()).copied().unwrap_or(&self.corpus)
             }
-            _ => &self.corpus,
         };
         // New entries are the least explored.
         let resumed =
@@ -52,7 +52,7 @@ impl Search<'_> {
             self.vary_from(&mut state, step)?;
         }
         // However long the variations took, other calls get to see what the last has left.
-        let end = end.max(self.calls + self.steps / 2);
+        let end = end.max(self.calls + self.steps / 4);
         while self.calls < end {
             self.extend_sequence(&mut state)?;
         }
@@ -62,8 +62,9 @@ impl Search<'_> {
     /// Tries variations of `step`, and goes on past it or past one of them that has succeeded.
     fn vary_from(&mut self, state: &mut SequenceState, mut step: Step) -> Result<(), Stop> {
         // What the call lacks may be something that other calls have yet to do.
-        let is_stuck =
-            self.states.targets.position(&step).is_some_and(|at| self.functions[at].changes < 50);
+        let changes = self.states.targets.position(&step).map(|at| self.functions[at].changes);
+        let [is_stuck, is_rare] =
+            [1, 8].map(|times| changes.is_some_and(|it| it < times * FEW_CHANGES));
         for _ in 0..self.rng.below(12).saturating_sub(if is_stuck { 2 } else { 7 }) {
             let length = state.sequence.len();
             self.goal = Some(step.clone());
@@ -85,7 +86,15 @@ impl Search<'_> {
                 step = varied;
             }
         }
-        self.take_step(state, step).map(drop)
+        let has_worked = !self.take_step(state, step.clone())?.deployed.outcome.writes.is_empty();
+        // A second call finds what the first has left, and what time has made of it.
+        for _ in (0..self.steps / 4).filter(|_| has_worked && is_rare) {
+            let mut generator = self.generator(state);
+            let mut again = Step { time: state.time + generator.wait().max(1), ..step.clone() };
+            generator.mutate(&mut again);
+            self.take_step(state, again)?;
+        }
+        Ok(())
     }
 
     /// Makes the next call of a sequence, or the next few.
@@ -172,6 +181,18 @@ impl Search<'_> {
         }
         let targets = &self.states.targets;
         let (own, all) = (targets.own, targets.functions.len());
+        // What prepares for a call is most likely a function that starts with the same arguments.
+        if let Some(goal) = self.goal.as_ref().and_then(|it| targets.function(it.to, &it.input)) {
+            let is_akin = |at: &usize| {
+                let pairs = targets.functions[*at].types.iter().zip(&goal.types);
+                let alike = pairs.take_while(|(a, b)| a == b).map(|(kind, _)| kind.minimum_words());
+                self.functions[*at].changes > 0 && alike.sum::<usize>() >= STRUCT_WORDS
+            };
+            let akin = (0..own).filter(is_akin).collect_vec();
+            if let Some(at) = self.rng.pick(&akin).filter(|_| !self.rng.one_in(4)) {
+                return *at;
+            }
+        }
         let among = match self.rng.below(30) {
             0 => return all,
             1..10 if all > own => own..all,
