@@ -37,8 +37,23 @@ fn each_fault_is_found_from_bytecode_alone_and_fails_under_forge() {
 }
 
 #[test]
+fn answers_differ_by_argument_and_after_a_callback_and_may_come_with_a_revert() {
+    let faults = [
+        ("AllowsSlippage", "after the change"),
+        ("AllowsAnySpread", "with 0x"),
+        ("TakesRevertData", "reverts with 0x1626ba7e"),
+    ];
+    assert_exports_fail_for_the_port_alone(&faults.map(|(port, words)| {
+        let sandbox = pair("Trader", port, "");
+        sandbox.fuzz(&["--seeds", "1", "fuzz::"]).fails().says(words);
+        (port, sandbox)
+    }));
+    pair("Trader", "DearerTrader", "").fuzz(&["--seeds", "1", "--runs", "500"]).passes();
+}
+
+#[test]
 fn every_function_succeeds_with_no_world_given() {
-    pair("Shop", "Shop", "").fuzz(&["--seeds", "1"]).passes();
+    pair("Shop", "Shop", "").fuzz(&["--seeds", "1", "--runs", "1000"]).passes();
 }
 
 #[test]

@@ -9,6 +9,7 @@ interface ICoin {
 interface IPatron {
     function onLoan(uint256 amount) external returns (bytes4);
     function price() external view returns (int256);
+    function rate(uint256 market) external view returns (uint128);
 }
 
 /// A deployed contract whose storage nobody knows. Each contract that inherits it has one fault,
@@ -203,6 +204,60 @@ contract StopsAtThirtyTwo is Shop {
 contract DisownsItself is Shop {
     function own() external pure override returns (bool) {
         return false;
+    }
+}
+
+/// A deployed contract that holds one answer against another.
+contract Trader {
+    IPatron internal feed;
+
+    function trade() external {
+        uint256 before = feed.rate(1);
+        IPatron(msg.sender).onLoan(0);
+        require(feed.rate(1) >= before || !minds(0));
+    }
+
+    function spread() external view {
+        require(feed.rate(1) <= 2 * uint256(feed.rate(2)) || !minds(1));
+    }
+
+    function approved(address wallet) external view returns (bool) {
+        (bool ok, bytes memory data) = wallet.staticcall(hex"1626ba7e");
+        return (ok || !minds(2)) && data.length == 32 && bytes4(data) == 0x1626ba7e;
+    }
+
+    function relay(uint32 needed) external view virtual {
+        require(gasleft() >= needed);
+    }
+
+    function minds(uint256) internal pure virtual returns (bool) {
+        return true;
+    }
+}
+
+contract AllowsSlippage is Trader {
+    function minds(uint256 check) internal pure override returns (bool) {
+        return check != 0;
+    }
+}
+
+contract AllowsAnySpread is Trader {
+    function minds(uint256 check) internal pure override returns (bool) {
+        return check != 1;
+    }
+}
+
+contract TakesRevertData is Trader {
+    function minds(uint256 check) internal pure override returns (bool) {
+        return check != 2;
+    }
+}
+
+/// It is right, and reaches its check of gas with less left.
+contract DearerTrader is Trader {
+    function relay(uint32 needed) external view override {
+        require(address(this).code.length > 0);
+        require(gasleft() >= needed);
     }
 }
 

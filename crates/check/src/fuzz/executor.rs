@@ -161,6 +161,9 @@ impl<'a> DifferentialExecutor<'a> {
         {
             self.look_closer(worlds, step, &mut compared)?;
         }
+        if seen.read_gas && port_seen.read_gas && self.is_at_a_gas_check(worlds, step, &compared)? {
+            (compared.failure, compared.excused) = (None, true);
+        }
         if let Some(gas) = customary_gas(step)
             && compared.failure.is_none()
             && !compared.excused
@@ -267,7 +270,15 @@ impl<'a> DifferentialExecutor<'a> {
     /// is `false` if the call ran out of gas, so that it may have been judged again with more.
     pub(super) fn judge(&self, worlds: &Worlds<'_>, step: &Step) -> Result<(Judged, bool)> {
         let judge = |tx: &Message, gas| self.judge_with(worlds, tx, step, gas);
-        let starves = |judged: &Judged| matches!(judged.verdict, Err(Fault::OutOfGas(_)));
+        // The gas that a stand-in gives its callbacks is as arbitrary as the call's own.
+        let calls_back = step.answers().iter().any(|answer| !answer.callbacks.is_empty());
+        let starves = |judged: &Judged| {
+            let mut frames = judged.runs.expected.frames.iter().chain(&judged.runs.actual.frames);
+            matches!(judged.verdict, Err(Fault::OutOfGas(_)))
+                || (calls_back
+                    && matches!(judged.verdict, Err(Fault::DependsOnGas(_)))
+                    && frames.any(|frame| frame.end == End::OutOfGas))
+        };
         let mut tx = self.transaction(worlds.deployed(), step);
         let mut judged = judge(&tx, GasMode::Natural)?;
         if !starves(&judged) || matches!(self.initial.gas, GasLimit::Real(_)) {
@@ -297,6 +308,24 @@ impl<'a> DifferentialExecutor<'a> {
         let (placement, accepts) = (&self.placement, &self.port.accepts);
         let judge = Judge { setup, worlds, placement, accepts };
         judge.judge(setup.run()?, None)
+    }
+
+    /// Whether a failure comes from an argument having been steered to the very gas that is left,
+    /// where a check of it parts any two codes of unequal cost. A little less gas then mends it.
+    fn is_at_a_gas_check(
+        &self,
+        worlds: &Worlds<'_>,
+        step: &Step,
+        compared: &ComparedCall,
+    ) -> Result<bool> {
+        let (Some(Cause::Differs(_)), GasLimit::Transaction(_)) =
+            (&compared.failure, self.initial.gas)
+        else {
+            return Ok(false);
+        };
+        let mut tx = self.transaction(worlds.deployed(), step);
+        tx.tx.gas_limit -= tx.gas_limit / 32;
+        Ok(self.judge_with(worlds, &tx, step, GasMode::Natural)?.verdict.is_ok())
     }
 
     /// A failure if, given only `gas`, the deployed code succeeds and the port runs out of gas.

@@ -89,6 +89,8 @@ pub(super) struct Seen {
     /// How many comparisons of the outermost call had no zero in them. That grows with how far a
     /// call gets, and with how much of the state that it needs is there.
     pub(super) depth: u64,
+    /// Whether the replaced code has looked at the gas left.
+    pub(super) read_gas: bool,
     /// The gas that halts took without any work.
     pub(super) burnt: u64,
     /// The input of the last `ecrecover`.
@@ -256,6 +258,7 @@ impl Observer for FeedbackObserver<'_> {
     }
 
     fn read_gas(&mut self, left: u64) -> u64 {
+        self.seen.read_gas |= self.inside;
         self.feedback.open.last_mut().into_iter().for_each(|open| open.read_gas = true);
         left
     }

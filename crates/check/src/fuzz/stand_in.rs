@@ -13,8 +13,9 @@ use revm::primitives::hardfork::SpecId;
 use shadowtest_evm::exec::{Call, CallKind, Mocks};
 use shadowtest_evm::lock;
 
-pub(super) use self::code::{ALLOWANCE, BALANCE_OF, TRANSFER, is_token_function};
-use super::{Answer, Step};
+pub(super) use self::code::{ALLOWANCE, BALANCE_OF, CHANGE, TRANSFER, is_token_function};
+use super::{Answer, Callback, Step};
+use crate::calldata::read;
 
 /// How the `r` of a forged signature starts. Its signer's address follows.
 const FORGED: [u8; 12] = *b"signed by   ";
@@ -51,6 +52,8 @@ pub(super) struct Question {
     pub(super) to: Address,
     /// Its first four bytes, padded with zeros.
     pub(super) selector: Selector,
+    /// The first two words of its arguments, if it is a view.
+    pub(super) arguments: [U256; 2],
     pub(super) is_static: bool,
     /// Whether the callee has code of its own.
     pub(super) is_known: bool,
@@ -88,8 +91,13 @@ impl Mocks for StandIns {
         let code = is_blank.then(|| self.code(call.to)).flatten();
         let selector = Selector::right_padding_from(&call.input[..call.input.len().min(4)]);
         let is_static = call.kind == CallKind::StaticCall;
-        let question = Question { to: call.to, selector, is_static, is_known: code.is_none() };
-        if code.is_some() || (call.from == self.contract && !call.delegates()) {
+        let arguments = [4, 36]
+            .map(|at| if is_static && is_blank { read(&call.input, at) } else { U256::ZERO });
+        let question =
+            Question { to: call.to, selector, arguments, is_static, is_known: code.is_none() };
+        if (code.is_some() && selector != CHANGE)
+            || (call.from == self.contract && !call.delegates())
+        {
             note(&mut lock(&self.noted).questions, question);
         }
         // Known code gives way only to an answer that names it.
@@ -137,10 +145,12 @@ impl Step {
     pub(super) fn without_unasked(&self, noted: &Noted) -> Self {
         let mut step = self.clone();
         if let Some(answers) = step.answers.as_mut().filter(|_| noted.questions.len() < MAX_NOTED) {
-            let first = |question| answers.iter().position(|answer| answer.fits(question));
-            let used: Vec<_> = noted.questions.iter().filter_map(first).collect();
-            let mut positions = 0..;
-            answers.retain(|_| positions.next().is_some_and(|at| used.contains(&at)));
+            let mut open = noted.questions.clone();
+            answers.retain(|answer| {
+                let is_asked = open.iter().any(|question| answer.fits(question));
+                open.retain(|question| answer.after_change || !answer.fits(question));
+                is_asked
+            });
         }
         step
     }
@@ -149,6 +159,7 @@ impl Step {
 impl Answer {
     pub(super) fn fits(&self, question: &Question) -> bool {
         self.by.is_none_or(|by| by == question.to)
+            && self.arguments.is_none_or(|arguments| arguments == question.arguments)
             && self
                 .selector
                 .map_or(!is_token_function(question.selector), |it| it == question.selector)
@@ -163,5 +174,12 @@ pub(super) fn forged(signer: Address) -> U256 {
 fn note<T: PartialEq>(noted: &mut Vec<T>, item: T) {
     if noted.len() < MAX_NOTED && !noted.contains(&item) {
         noted.push(item);
+    }
+}
+
+impl Callback {
+    /// Whether it only tells a stand-in that its state has changed.
+    pub fn is_change(&self) -> bool {
+        self.input == CHANGE[..]
     }
 }

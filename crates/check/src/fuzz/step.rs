@@ -53,6 +53,10 @@ pub struct Answer {
     pub by: Option<Address>,
     /// The function that it answers. With `None`, it answers all but those of ERC-20.
     pub selector: Option<Selector>,
+    /// The first two words of arguments that it answers. With `None`, it answers any.
+    pub arguments: Option<[U256; 2]>,
+    /// Whether it is given only after a callback has told the stand-in that its state has changed.
+    pub after_change: bool,
     /// The calls that are made first, unless the stand-in is already making such calls.
     pub callbacks: Vec<Callback>,
     /// Whether it ends in a revert.

@@ -1,5 +1,6 @@
 //! What one seed finds in a few bytes of code, with its report.
 
+use alloy_primitives::U256;
 use insta::assert_snapshot;
 use shadowtest_recording::{Backfill, RecordingSet};
 

@@ -177,11 +177,18 @@ fn call(step: &Step, failure: &Counterexample, port: &Port) -> String {
             block.gas_price()
         );
     }
-    for Answer { by, selector, callbacks, reverts, output } in step.answers.iter().flatten() {
+    for answer in step.answers.iter().flatten() {
+        let Answer { by, selector, arguments, after_change, callbacks, reverts, output } = answer;
         let by = by.map_or("a stand-in".into(), |by| format!("{by:#x}"));
         let asked = selector.map_or("any call".into(), |it| port.abi.function_name(Some(it)));
-        let _ = write!(text, "\n       on {asked}, {by} ");
-        for Callback { to, value, input } in callbacks {
+        let with = arguments.map(|[first, second]| format!(" with {first:#x} and {second:#x}"));
+        let when = if *after_change { " after the change" } else { "" };
+        let _ = write!(text, "\n       on {asked}{}{when}, {by} ", with.unwrap_or_default());
+        for callback @ Callback { to, value, input } in callbacks {
+            if callback.is_change() {
+                let _ = write!(text, "changes the state of {to:#x}, then ");
+                continue;
+            }
             let sent = if value.is_zero() { String::new() } else { format!(" with {value} wei") };
             let _ = write!(text, "calls {to:#x} {}{sent}, then ", decoded(input));
         }

@@ -7,11 +7,12 @@ use itertools::Itertools;
 use super::{Generator, edit};
 use crate::calldata::WordKind;
 use crate::fuzz::rng::Rng;
-use crate::fuzz::stand_in::{BALANCE_OF, Question, TRANSFER, is_token_function};
+use crate::fuzz::stand_in::{BALANCE_OF, CHANGE, Question, TRANSFER, is_token_function};
 use crate::fuzz::targets::call_with;
 use crate::fuzz::{Answer, Callback, Step, actors};
 
-const MAX_QUESTIONS: usize = 12;
+const MAX_QUESTIONS: usize = 16;
+const MAX_ALIKE: usize = 4;
 const MAX_ANSWERS: usize = 64;
 const MAX_CALLBACKS: usize = 6;
 
@@ -35,8 +36,15 @@ impl Callees {
     ) {
         self.asked.resize(self.asked.len().max(function + 1), Vec::new());
         for question in questions.iter().filter(|it| !it.is_known || it.selector == BALANCE_OF) {
-            if !self.asked[function].contains(question) {
-                rng.keep(&mut self.asked[function], MAX_QUESTIONS, *question);
+            let asked = &mut self.asked[function];
+            if !asked.contains(question) {
+                // One function that is asked with ever new arguments must not crowd out the others.
+                let alike =
+                    asked.iter().positions(|it| it.selector == question.selector).collect_vec();
+                match alike.len() {
+                    MAX_ALIKE.. => asked[alike[rng.below(MAX_ALIKE)]] = *question,
+                    _ => rng.keep(asked, MAX_QUESTIONS, *question),
+                }
             }
             if let Some(answer) = worked.iter().find(|answer| answer.fits(question)) {
                 // One function that often succeeds must not crowd out the answers of the others.
@@ -46,7 +54,7 @@ impl Callees {
                     .filter(|it| it.selector == answer.selector)
                     .collect_vec();
                 match alike.len() {
-                    4.. => alike[rng.below(4)].clone_from(answer),
+                    MAX_ALIKE.. => alike[rng.below(MAX_ALIKE)].clone_from(answer),
                     _ => rng.keep(&mut self.worked, MAX_ANSWERS, answer.clone()),
                 }
             }
@@ -64,7 +72,42 @@ impl<'a> Generator<'a> {
                 answers.push(self.answer(step, question));
             }
         }
+        if self.rng.one_in(3) {
+            self.add_change(step, &mut answers);
+        }
         answers
+    }
+
+    /// Gives a view another answer from the moment that a stand-in is called to do something.
+    fn add_change(&mut self, step: &Step, answers: &mut Vec<Answer>) {
+        let questions = self.questions(step).iter().filter(|it| !it.is_known);
+        let (views, actions): (Vec<_>, Vec<_>) = questions.partition(|it| it.is_static);
+        let (Some(view), Some(action)) = (self.rng.pick(&views), self.rng.pick(&actions)) else {
+            return;
+        };
+        let (reverts, output) = self.output(view);
+        let changed = Answer {
+            selector: Some(view.selector),
+            after_change: true,
+            reverts,
+            output,
+            ..Answer::default()
+        };
+        let at = answers.iter().position(|it| it.fits(action)).unwrap_or_else(|| {
+            let output = U256::ONE.to_be_bytes_vec().into();
+            answers.push(Answer { selector: Some(action.selector), output, ..Answer::default() });
+            answers.len() - 1
+        });
+        // The view may be of whichever stand-in this call happens to name.
+        let told = actors::stand_ins().iter().map(|it| it.address).chain([view.to]).unique();
+        let callbacks = &mut answers[at].callbacks;
+        callbacks.retain(|it| !it.is_change());
+        callbacks.extend(told.map(|to| Callback {
+            to,
+            input: CHANGE.into(),
+            ..Callback::default()
+        }));
+        answers.insert(0, changed);
     }
 
     /// Changes, adds or drops an answer. Returns `false` if the function has asked nothing.
@@ -73,6 +116,8 @@ impl<'a> Generator<'a> {
         let mut answers = step.answers.take().unwrap_or_default();
         let at = self.rng.below(answers.len());
         match (self.rng.below(12), answers.get_mut(at)) {
+            (0, _) if self.rng.one_in(2) => self.add_change(step, &mut answers),
+            (3, Some(answer)) if self.rng.one_in(2) => answer.reverts ^= true,
             (0..3, _) | (_, None) if question.is_known => {}
             (0..3, _) | (_, None) => answers.insert(0, self.answer(step, question)),
             (3, _) => _ = answers.remove(at),
@@ -123,7 +168,29 @@ impl<'a> Generator<'a> {
 
     /// A new answer to `question`, or one that has worked.
     pub(in crate::fuzz) fn answer(&mut self, step: &Step, question: &Question) -> Answer {
-        let worked = self.callees.worked.iter().filter(|it| it.fits(question)).collect_vec();
+        let alike = self.questions(step).iter().filter(|it| it.selector == question.selector);
+        let is_token = is_token_function(question.selector);
+        // Two oracles, or one that is asked two things, need answers of their own.
+        let is_specific = (is_token || alike.count() > 1) && !self.rng.one_in(3);
+        let is_any = !is_specific && !is_token && !question.is_known && self.rng.one_in(8);
+        Answer {
+            by: (question.is_known || (is_specific && !self.rng.one_in(4))).then_some(question.to),
+            selector: (!is_any).then_some(question.selector),
+            arguments: (is_specific && question.is_static && !question.is_known && !is_token)
+                .then_some(question.arguments),
+            after_change: false,
+            ..self.reply(step, question)
+        }
+    }
+
+    /// What an answer to `question` does.
+    fn reply(&mut self, step: &Step, question: &Question) -> Answer {
+        let worked = self
+            .callees
+            .worked
+            .iter()
+            .filter(|it| it.selector == Some(question.selector))
+            .collect_vec();
         if let Some(worked) = self.rng.pick(&worked).filter(|_| self.rng.one_in(2)) {
             return (*worked).clone();
         }
@@ -136,12 +203,8 @@ impl<'a> Generator<'a> {
             _ => Vec::new(),
         };
         let (reverts, output) = self.output(question);
-        let is_named =
-            question.is_known || (is_token_function(question.selector) && self.rng.one_in(2));
-        let is_any = !is_named && !is_token_function(question.selector) && self.rng.one_in(8);
-        let (by, selector) =
-            (is_named.then_some(question.to), (!is_any).then_some(question.selector));
-        Answer { by, selector, callbacks, reverts, output }
+        // A caller that forgets to look at the status takes revert data for an answer.
+        Answer { callbacks, reverts: reverts || self.rng.one_in(16), output, ..Answer::default() }
     }
 
     /// A call of any of the contract's functions.

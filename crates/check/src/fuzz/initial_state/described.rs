@@ -133,11 +133,15 @@ fn set_up(
             .map_or(Ok(U256::ZERO), |value| word(&value, names))
             .map_err(within)?;
         call.entry("from").or_insert("alice".into());
-        call.iter_mut()
-            .filter(|(key, _)| *key != "call")
-            .for_each(|(_, value)| resolve(value, names));
+        for (_, value) in call.iter_mut().filter(|(key, _)| ["from", "to"].contains(&key.as_str()))
+        {
+            if let Some(address) = value.as_str().and_then(|name| names.get(name)) {
+                *value = address.to_string().into();
+            }
+        }
         let call = CallSpec::deserialize(call).map_err(|error| within(error.to_string()))?;
-        let (to, input) = (call.to.unwrap_or(initial.contract), call.input().map_err(within)?);
+        let (to, input) =
+            (call.to.unwrap_or(initial.contract), call.input_with(names).map_err(within)?);
         let step = Step { from: call.from, to, value, input, ..Step::default() };
         let run = initial.try_call(&step).map_err(|error| within(error.to_string()))?;
         targets.real.extend((to == initial.contract).then_some(step));
@@ -149,23 +153,6 @@ fn set_up(
         initial.world.apply(&run.outcome);
     }
     Ok(())
-}
-
-/// Puts addresses in the place of accounts' names.
-fn resolve(value: &mut Value, names: &Names) {
-    match value {
-        Value::String(text) if text.trim_start().starts_with(['(', '[']) => {
-            const PUNCTUATION: [char; 6] = ['(', ')', '[', ']', ',', ' '];
-            let parts = text.split_inclusive(PUNCTUATION).map(|part| {
-                let (name, after) = part.split_at(part.trim_end_matches(PUNCTUATION).len());
-                names.get(name).map_or(part.into(), |address| format!("{address}{after}"))
-            });
-            *text = parts.collect();
-        }
-        Value::String(text) => *text = names.get(text).map_or(text.clone(), ToString::to_string),
-        Value::Array(items) => items.iter_mut().for_each(|item| resolve(item, names)),
-        _ => {}
-    }
 }
 
 /// A slot's number, with any keys of a Solidity mapping after it: `4[alice][bob]`.

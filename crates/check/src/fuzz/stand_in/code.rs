@@ -4,7 +4,7 @@ use alloy_primitives::{Address, Selector, U256, fixed_bytes};
 use revm::bytecode::Bytecode;
 use revm::bytecode::opcode::{
     ADD, ADDRESS, AND, CALL, CALLDATALOAD, CALLDATASIZE, CALLER, CALLVALUE, CODECOPY, DIV, DUP1,
-    DUP2, DUP3, EQ, GAS, GT, ISZERO, JUMPDEST, JUMPI, LOG1, LT, MSTORE, MUL, PUSH0, PUSH3, RETURN,
+    DUP2, DUP3, EQ, GT, ISZERO, JUMPDEST, JUMPI, LOG1, LT, MSTORE, MUL, PUSH0, PUSH3, RETURN,
     REVERT, SLOAD, SSTORE, STOP, SUB, SWAP1, TLOAD, TSTORE,
 };
 use revm::primitives::hardfork::SpecId;
@@ -19,6 +19,16 @@ const TRANSFER_FROM: Selector = fixed_bytes!("23b872dd");
 const DECIMALS: Selector = fixed_bytes!("313ce567");
 /// The `deposit()` of wrapped ether.
 const DEPOSIT: Selector = fixed_bytes!("d0e30db0");
+
+/// Tells a stand-in that its state has changed, as a pool's price does in a flash loan.
+pub(in crate::fuzz) const CHANGE: Selector = fixed_bytes!("c4a96ed0");
+
+/// No holder's balance is in the last slots, so a stand-in's own flags can be.
+const LOCK: U256 = U256::MAX;
+const CHANGED: U256 = U256::MAX.wrapping_sub(U256::ONE);
+
+/// A callback that halts must leave enough gas for the rest, or the codes' costs would matter.
+const CALLBACK_GAS: usize = 2_000_000;
 
 const TOKEN_FUNCTIONS: [Selector; 7] =
     [BALANCE_OF, TRANSFER, TRANSFER_FROM, APPROVE, ALLOWANCE, DECIMALS, DEPOSIT];
@@ -44,7 +54,10 @@ pub(in crate::fuzz) fn is_token_function(selector: Selector) -> bool {
 pub(super) fn assemble(answers: &[Answer], contract: Address, spec: SpecId) -> Bytecode {
     let mut code = Assembler::default();
     code.push(U256::ONE << 224).word(0).ops(&[DIV]);
-    answers.iter().for_each(|answer| code.answer(answer, spec));
+    let access @ (_, store) =
+        if spec >= SpecId::CANCUN { (TLOAD, TSTORE) } else { (SLOAD, SSTORE) };
+    code.is(CHANGE).when(|code| code.int(1).push(CHANGED).ops(&[store, STOP]));
+    answers.iter().for_each(|answer| code.answer(answer, access));
     code.token(contract);
     code.ops(&[CALLDATASIZE, ISZERO]).when(|code| code.ops(&[STOP]));
     (0..DEFAULT_WORDS).for_each(|at| _ = code.int(1).int(32 * at).ops(&[MSTORE]));
@@ -57,7 +70,7 @@ pub(super) fn assemble(answers: &[Answer], contract: Address, spec: SpecId) -> B
 
 impl<'a> Assembler<'a> {
     /// Gives `answer` if it fits. The call's selector is on the stack, here and in [`Self::token`].
-    fn answer(&mut self, answer: &'a Answer, spec: SpecId) {
+    fn answer(&mut self, answer: &'a Answer, (load, store): (u8, u8)) {
         match answer.selector {
             Some(selector) => self.is(selector),
             None => TOKEN_FUNCTIONS.iter().fold(self.int(1), |code, function| {
@@ -67,19 +80,23 @@ impl<'a> Assembler<'a> {
         if let Some(by) = answer.by {
             self.push(by.into_word().into()).ops(&[ADDRESS, EQ, AND]);
         }
-        let (load, store) = if spec >= SpecId::CANCUN { (TLOAD, TSTORE) } else { (SLOAD, SSTORE) };
+        for (at, argument) in [4, 36].into_iter().zip(answer.arguments.into_iter().flatten()) {
+            self.word(at).push(argument).ops(&[EQ, AND]);
+        }
+        if answer.after_change {
+            self.push(CHANGED).ops(&[load, AND]);
+        }
         self.when(|code| {
             if !answer.callbacks.is_empty() {
-                // No holder's balance is in the last slot, so the lock can be.
-                code.push(U256::MAX).ops(&[load, ISZERO]).when(|code| {
-                    code.int(1).push(U256::MAX).ops(&[store]);
+                code.push(LOCK).ops(&[load, ISZERO]).when(|code| {
+                    code.int(1).push(LOCK).ops(&[store]);
                     for call in &answer.callbacks {
                         code.int(0).int(0).in_memory(&call.input).push(call.value);
-                        code.push(call.to.into_word().into()).ops(&[GAS, CALL]);
+                        code.push(call.to.into_word().into()).int(CALLBACK_GAS).ops(&[CALL]);
                         // The status is logged, so that it shows in the outcome.
                         code.int(0).ops(&[DUP1, LOG1]);
                     }
-                    code.int(0).push(U256::MAX).ops(&[store])
+                    code.int(0).push(LOCK).ops(&[store])
                 });
             }
             code.in_memory(&answer.output).ops(&[if answer.reverts { REVERT } else { RETURN }])
