@@ -30,6 +30,9 @@ use crate::port::{Port, Unplaced, free_call};
 use crate::shadow::CoverageListener;
 use crate::trace::{AMPLE_GAS, End, GasMode, Placement, RunSetup, Trace};
 
+/// Too little gas to be sure of any function.
+const SCANT_GAS: u64 = 100_000;
+
 /// Runs calls on both codes, from one initial state in which the port has been put in place.
 pub(super) struct DifferentialExecutor<'a> {
     pub(super) initial: &'a InitialState,
@@ -310,19 +313,23 @@ impl<'a> DifferentialExecutor<'a> {
         judge.judge(setup.run()?, None)
     }
 
-    /// Whether a failure comes from an argument having been steered to the very gas that is left,
-    /// where a check of it parts any two codes of unequal cost. A little less gas then mends it.
+    /// Whether a failure comes from the search having steered to the very gas that is left, where a
+    /// check of it parts any two codes of unequal cost. That is so if a call has re-entered with
+    /// next to none, or if a little less gas does away with the failure.
     fn is_at_a_gas_check(
         &self,
         worlds: &Worlds<'_>,
         step: &Step,
         compared: &ComparedCall,
     ) -> Result<bool> {
-        let (Some(Cause::Differs(_)), GasLimit::Transaction(_)) =
+        let (Some(Cause::Differs(judged)), GasLimit::Transaction(_)) =
             (&compared.failure, self.initial.gas)
         else {
             return Ok(false);
         };
+        if judged.runs.expected.frames.iter().any(|it| it.replaced && it.gas_given < SCANT_GAS) {
+            return Ok(true);
+        }
         let mut tx = self.transaction(worlds.deployed(), step);
         tx.tx.gas_limit -= tx.gas_limit / 32;
         Ok(self.judge_with(worlds, &tx, step, GasMode::Natural)?.verdict.is_ok())
