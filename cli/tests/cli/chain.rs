@@ -69,12 +69,13 @@ fn a_transaction_sees_what_the_system_call_wrote() {
     let history: Address = "0x0000F90827F1C53a10cb7A02335B175320002935".parse().unwrap();
     let (sandbox, mut recording) = (Sandbox::new(), recordings(&example()).remove(6));
     let parent = U256::from_be_bytes(recording.block.header.parent_hash.0);
+    let slot = U256::from(recording.block.header.number - 1);
     for (seen, passes) in [(parent, true), (U256::ONE, false)] {
         let pre = &mut recording.transactions[0].pre;
-        // In place of the real contract: store the calldata in slot 0.
-        let code_hash = pre.add_code(bytecode("0x5f355f55".parse().unwrap()));
+        // A client may write the slot of EIP-2935 directly, so any code will do.
+        let code_hash = pre.add_code(bytecode("0x00".parse().unwrap()));
         pre.accounts.insert(history, Account { nonce: 1, code_hash, ..Account::EMPTY });
-        pre.slots.insert((history, U256::ZERO), seen);
+        pre.slots.insert((history, slot), seen);
         write(&sandbox, &recording);
         assert_eq!(sandbox.run(&["test", "--fixtures", ".", "chain::"]).passed, passes);
     }

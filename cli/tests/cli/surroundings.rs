@@ -19,7 +19,7 @@ fn each_fault_is_found_from_bytecode_alone_and_fails_under_forge() {
         ("TakesNegativePrices", "a stand-in returns 0x"),
         ("ClosesOtherwise", "2 calls"),
         ("SignsOtherwise", "1 call"),
-        ("CountsInAByte", "256 times: "),
+        ("CountsInAByte", " times: "),
         ("TrustsItsBalance", "wei are forced into"),
         ("WritesInAView", "by STATICCALL"),
         ("ForgetsTheBaseFee", "with base fee"),
@@ -91,7 +91,10 @@ fn a_function_that_takes_much_gas_gets_few_calls() {
         let row = functions.as_array().unwrap().iter().find(|it| it["function"] == name).unwrap();
         row["successes"].as_u64().unwrap()
     };
-    assert!((1..10).contains(&calls("count()")) && calls("one()") > 400, "{functions:#}");
+    assert!(
+        (1..10).contains(&calls("count()")) && calls("one()") > 5 * calls("count()"),
+        "{functions:#}"
+    );
 }
 
 #[test]

@@ -305,8 +305,13 @@ check("subscriptions", async () => {
         notification ??= data;
       };
       const { unsubscribe } = await value.subscribe({ params: params as ["newHeads"], onData });
+      // anvil looks a transaction up when it notifies, and may have mined it by then.
+      const isPending = params[0] === "newPendingTransactions";
+      await rpc(url, "evm_setAutomine", !isPending);
       await rpc(url, "eth_sendTransaction", swap);
       await until(() => notification);
+      await rpc(url, "evm_mine");
+      await rpc(url, "evm_setAutomine", true);
       const ended = await unsubscribe();
       (await value.getRpcClient()).close();
       return { notification, ended: ended.result };

@@ -248,6 +248,15 @@ impl<'a> DifferentialExecutor<'a> {
 
     /// The transaction of `step`, and the stand-ins that it has.
     pub(super) fn staged(&self, world: &World, step: &Step) -> (Message, Option<Arc<StandIns>>) {
+        self.staged_with(world, step, AMPLE_GAS)
+    }
+
+    fn staged_with(
+        &self,
+        world: &World,
+        step: &Step,
+        gas: u64,
+    ) -> (Message, Option<Arc<StandIns>>) {
         let is_contract = || {
             let sender = world.get(step.from).unwrap_or(Account::EMPTY);
             sender.has_code() || (sender.nonce == 0 && step.answers.is_some())
@@ -256,14 +265,14 @@ impl<'a> DifferentialExecutor<'a> {
         let origin =
             self.initial.origin.unwrap_or_else(|| if is_contract() { behind() } else { step.from });
         let mut call = free_call(origin, step.to, step.input.clone());
-        (call.tx.value, call.tx.gas_limit) =
-            (step.value, self.initial.gas.of(&step.input, AMPLE_GAS));
+        (call.tx.value, call.tx.gas_limit) = (step.value, self.initial.gas.of(&step.input, gas));
         if !self.initial.warm.is_empty() {
             (call.tx.tx_type, call.tx.access_list) = (1, self.initial.warm.clone());
         }
         let base_fee = self.initial.env.block_env.basefee.into();
         call.tx.gas_price = step.block.as_ref().map_or(base_fee, |block| block.gas_price());
-        let stand_ins = StandIns::of(step, self.initial.contract, origin, self.env.cfg_env.spec);
+        let stand_ins =
+            StandIns::of(step, self.initial.contract, origin, self.env.cfg_env.spec, gas);
         let stand_ins = stand_ins.map(Arc::new);
         (call.delivery, call.mocks) = (step.delivery, stand_ins.clone().map(|it| it as _));
         (call, stand_ins)
@@ -273,15 +282,7 @@ impl<'a> DifferentialExecutor<'a> {
     /// is `false` if the call ran out of gas, so that it may have been judged again with more.
     pub(super) fn judge(&self, worlds: &Worlds<'_>, step: &Step) -> Result<(Judged, bool)> {
         let judge = |tx: &Message, gas| self.judge_with(worlds, tx, step, gas);
-        // The gas that a stand-in gives its callbacks is as arbitrary as the call's own.
-        let calls_back = step.answers().iter().any(|answer| !answer.callbacks.is_empty());
-        let starves = |judged: &Judged| {
-            let mut frames = judged.runs.expected.frames.iter().chain(&judged.runs.actual.frames);
-            matches!(judged.verdict, Err(Fault::OutOfGas(_)))
-                || (calls_back
-                    && matches!(judged.verdict, Err(Fault::DependsOnGas(_)))
-                    && frames.any(|frame| frame.end == End::OutOfGas))
-        };
+        let starves = |judged: &Judged| matches!(judged.verdict, Err(Fault::OutOfGas(_)));
         let mut tx = self.transaction(worlds.deployed(), step);
         let mut judged = judge(&tx, GasMode::Natural)?;
         if !starves(&judged) || matches!(self.initial.gas, GasLimit::Real(_)) {
@@ -327,11 +328,10 @@ impl<'a> DifferentialExecutor<'a> {
         else {
             return Ok(false);
         };
-        if judged.runs.expected.frames.iter().any(|it| it.replaced && it.gas_given < SCANT_GAS) {
+        if judged.runs.expected.frames.iter().any(|it| it.replaced && it.call.gas < SCANT_GAS) {
             return Ok(true);
         }
-        let mut tx = self.transaction(worlds.deployed(), step);
-        tx.tx.gas_limit -= tx.gas_limit / 32;
+        let (tx, _) = self.staged_with(worlds.deployed(), step, AMPLE_GAS - AMPLE_GAS / 32);
         Ok(self.judge_with(worlds, &tx, step, GasMode::Natural)?.verdict.is_ok())
     }
 
@@ -384,6 +384,8 @@ impl<'a> DifferentialExecutor<'a> {
             (Err(_), Some(excuse)) => {
                 (compared.accepted, compared.excused) = ([excuse].into(), true)
             }
+            // What gas is left for a made-up callback, or after one, is arbitrary.
+            (Err(Fault::DependsOnGas(_)), None) if step.calls_back() => compared.excused = true,
             (Err(_), None) => compared.failure = Some(Cause::Differs(Box::new(judged))),
         }
         Ok(())

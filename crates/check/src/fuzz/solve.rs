@@ -110,6 +110,12 @@ impl Search<'_> {
     /// Works on the comparisons of a corpus entry by varying its own parameters, and then those of
     /// the two calls before it.
     pub(super) fn solve(&mut self, entry: &CorpusEntry) -> Result<(), Stop> {
+        // Code without a dispatcher may read an argument that the call is too short to have.
+        if entry.step.input.len() < 36 && self.states.targets.position(&entry.step).is_none() {
+            let mut padded = entry.clone();
+            edit(&mut padded.step.input, |input| input.resize(36, 0));
+            self.solve(&padded)?;
+        }
         let mut problem =
             Problem { state: SequenceState::clone(&entry.state), steps: vec![entry.step.clone()] };
         let history = &entry.state.sequence.steps;

@@ -31,6 +31,7 @@ pub(super) struct StandIns {
     contract: Address,
     origin: Address,
     spec: SpecId,
+    gas: u64,
     code: OnceLock<Bytecode>,
     noted: Mutex<Noted>,
 }
@@ -60,17 +61,18 @@ pub(super) struct Question {
 }
 
 impl StandIns {
-    /// `None` if `step` makes nothing up.
+    /// `None` if `step`, whose transaction has this much `gas`, makes nothing up.
     pub(super) fn of(
         step: &Step,
         contract: Address,
         origin: Address,
         spec: SpecId,
+        gas: u64,
     ) -> Option<Self> {
         let has_block_hashes = step.block.is_some();
         (step.answers.is_some() || has_block_hashes).then(|| {
             let (answers, code, noted) = (step.answers.clone(), OnceLock::new(), Mutex::default());
-            Self { answers, has_block_hashes, contract, origin, spec, code, noted }
+            Self { answers, has_block_hashes, contract, origin, spec, gas, code, noted }
         })
     }
 
@@ -81,7 +83,7 @@ impl StandIns {
     /// The code that all stand-ins of this step have.
     pub(super) fn bytecode(&self) -> &Bytecode {
         let answers = self.answers.as_deref().unwrap_or_default();
-        self.code.get_or_init(|| code::assemble(answers, self.contract, self.spec))
+        self.code.get_or_init(|| code::assemble(answers, self.contract, self.spec, self.gas))
     }
 }
 

@@ -96,6 +96,11 @@ impl Step {
         self.answers.as_deref().unwrap_or_default()
     }
 
+    /// Whether anyone is made to call back during it.
+    pub(super) fn calls_back(&self) -> bool {
+        !self.reentry.is_empty() || self.answers().iter().any(|it| !it.callbacks.is_empty())
+    }
+
     /// Each part, with the account that it is sent to if it is calldata.
     pub(super) fn parts(&self) -> impl Iterator<Item = (Part, Option<Address>, &Bytes)> {
         let answers = self.answers().iter().enumerate().flat_map(|(at, answer)| {

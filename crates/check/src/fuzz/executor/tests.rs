@@ -115,7 +115,7 @@ fn whatever_the_fast_comparison_passes_the_judge_passes() {
                     break;
                 }
                 let verdict = executor.judge(&worlds, &step)?.0.verdict;
-                prop_assert!(verdict.is_ok(), "{verdict:?}");
+                prop_assert!(verdict.is_ok() || compared.excused, "{verdict:?}");
                 compared.apply_to(&mut worlds);
             }
             Ok(())

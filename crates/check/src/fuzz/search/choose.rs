@@ -30,6 +30,8 @@ impl Search<'_> {
             if self.rng.one_in(2) { self.rng.pick_late(among) } else { self.rng.pick(among) };
         let resumed =
             resumed.filter(|it| (it.state.sequence.len() as u64) < 3 * self.steps).cloned();
+        let function = resumed.as_ref().and_then(|it| self.states.targets.position(&it.step));
+        let resumed = resumed.filter(|_| function.is_none_or(|at| self.affords(at)));
         let (mut state, step) = match resumed.filter(|_| !self.rng.one_in(5)) {
             Some(entry) if entry.state.sequence.len() > 0 && self.rng.one_in(8) => {
                 let CallSequence { initial, mut steps, .. } = entry.sequence();
@@ -208,12 +210,18 @@ impl Search<'_> {
                 1..500 => true,
                 _ => self.rng.one_in(2),
             };
-            // A function is chosen the less often the more gas it takes.
-            let calls = stats.tally.successes + stats.tally.reverts + 1;
-            if is_open && self.rng.one_in((stats.cost / calls / 4).min(1000) as usize) {
+            if is_open && self.affords(at) {
                 return at;
             }
         }
+    }
+
+    /// Whether to go on with a function this time, which is the less often the more it costs.
+    fn affords(&mut self, function: usize) -> bool {
+        let stats = &self.functions[function];
+        let calls = stats.tally.successes + stats.tally.reverts + 1;
+        let cost = (stats.cost / calls).min(800);
+        self.rng.one_in((cost / 4).max(cost * cost / 64) as usize)
     }
 
     fn ask_strategy(&mut self, state: &SequenceState) -> Result<Vec<Step>> {

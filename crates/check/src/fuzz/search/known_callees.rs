@@ -5,12 +5,12 @@ use alloy_primitives::map::HashSet;
 use shadowtest_evm::Result;
 
 use super::Search;
-use crate::fuzz::Answer;
 use crate::fuzz::actors::ACTORS;
 use crate::fuzz::failure::{Cause, Counterexample};
 use crate::fuzz::feedback::Feedback;
 use crate::fuzz::sequence::CorpusEntry;
 use crate::fuzz::stand_in::Question;
+use crate::fuzz::{Answer, Step};
 
 /// How many answers are tried for each question of a function.
 const ANSWERS: usize = 32;
@@ -22,6 +22,7 @@ impl Search<'_> {
         let (mut tried, mut feedback) = (HashSet::<_>::default(), Feedback::disabled());
         for entry in self.frontier.clone().iter().rev() {
             let CorpusEntry { state, step } = entry;
+            let step = &Step { answers: Some(step.answers().into()), ..step.clone() };
             let (initial, mut worlds) = (state.sequence.initial, state.worlds.clone());
             let plain = self.executors[initial].compare(&mut worlds, step, &mut feedback)?;
             let contract = self.states.all[initial].contract;

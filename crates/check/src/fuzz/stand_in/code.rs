@@ -28,7 +28,7 @@ const LOCK: U256 = U256::MAX;
 const CHANGED: U256 = U256::MAX.wrapping_sub(U256::ONE);
 
 /// A callback that halts must leave enough gas for the rest, or the codes' costs would matter.
-const CALLBACK_GAS: usize = 2_000_000;
+const CALLBACKS_PER_TRANSACTION: u64 = 8;
 
 const TOKEN_FUNCTIONS: [Selector; 7] =
     [BALANCE_OF, TRANSFER, TRANSFER_FROM, APPROVE, ALLOWANCE, DECIMALS, DEPOSIT];
@@ -51,13 +51,13 @@ pub(in crate::fuzz) fn is_token_function(selector: Selector) -> bool {
 }
 
 /// Code that gives `answers`. As a token, it lets anyone but `contract` pay any amount.
-pub(super) fn assemble(answers: &[Answer], contract: Address, spec: SpecId) -> Bytecode {
+pub(super) fn assemble(answers: &[Answer], contract: Address, spec: SpecId, gas: u64) -> Bytecode {
     let mut code = Assembler::default();
     code.push(U256::ONE << 224).word(0).ops(&[DIV]);
     let access @ (_, store) =
         if spec >= SpecId::CANCUN { (TLOAD, TSTORE) } else { (SLOAD, SSTORE) };
     code.is(CHANGE).when(|code| code.int(1).push(CHANGED).ops(&[store, STOP]));
-    answers.iter().for_each(|answer| code.answer(answer, access));
+    answers.iter().for_each(|answer| code.answer(answer, access, gas));
     code.token(contract);
     code.ops(&[CALLDATASIZE, ISZERO]).when(|code| code.ops(&[STOP]));
     (0..DEFAULT_WORDS).for_each(|at| _ = code.int(1).int(32 * at).ops(&[MSTORE]));
@@ -70,7 +70,7 @@ pub(super) fn assemble(answers: &[Answer], contract: Address, spec: SpecId) -> B
 
 impl<'a> Assembler<'a> {
     /// Gives `answer` if it fits. The call's selector is on the stack, here and in [`Self::token`].
-    fn answer(&mut self, answer: &'a Answer, (load, store): (u8, u8)) {
+    fn answer(&mut self, answer: &'a Answer, (load, store): (u8, u8), gas: u64) {
         match answer.selector {
             Some(selector) => self.is(selector),
             None => TOKEN_FUNCTIONS.iter().fold(self.int(1), |code, function| {
@@ -92,7 +92,9 @@ impl<'a> Assembler<'a> {
                     code.int(1).push(LOCK).ops(&[store]);
                     for call in &answer.callbacks {
                         code.int(0).int(0).in_memory(&call.input).push(call.value);
-                        code.push(call.to.into_word().into()).int(CALLBACK_GAS).ops(&[CALL]);
+                        code.push(call.to.into_word().into())
+                            .push(U256::from(gas / CALLBACKS_PER_TRANSACTION))
+                            .ops(&[CALL]);
                         // The status is logged, so that it shows in the outcome.
                         code.int(0).ops(&[DUP1, LOG1]);
                     }
