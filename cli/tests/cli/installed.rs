@@ -28,7 +28,7 @@ const CLI: usize = 8;
 const PORT: usize = 9;
 
 fn frugal(command: &mut Command) -> &mut Command {
-    let effort = [("SHADOWTEST_RUNS", "20"), ("SHADOWTEST_MUTATIONS", "2")];
+    let effort = [("SHADOWTEST_RUNS", "200"), ("SHADOWTEST_MUTATIONS", "2")];
     command
         .env("CARGO_PROFILE_DEV_OPT_LEVEL", "0")
         // With one profile wherever the code comes from, dependencies are built once.
