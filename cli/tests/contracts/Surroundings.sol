@@ -128,7 +128,9 @@ contract Shop {
 }
 
 contract IgnoresFalse is Shop {
-    function sent(bool) internal pure override {}
+    function sent(bool isSent) internal pure override {
+        require(isSent || !isSent);
+    }
 }
 
 contract TakesHalf is Shop {
