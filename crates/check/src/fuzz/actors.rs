@@ -90,9 +90,19 @@ pub(super) fn install(world: &mut World) {
     world.slots.insert((reenterer(), U256::ZERO), U256::ZERO);
 }
 
+/// Whether `address` is zero, a precompile's or another so low that nobody has a key or code for it.
+pub(super) fn is_reserved(address: Address) -> bool {
+    address[..18] == [0; 18]
+}
+
+/// The instructions that load and store a flag, which is transient where the fork allows.
+pub(super) fn flag_opcodes(spec: SpecId) -> (u8, u8) {
+    if spec >= SpecId::CANCUN { (TLOAD, TSTORE) } else { (SLOAD, SSTORE) }
+}
+
 /// Code that calls `contract` with `input`, unless already in that call, and logs the status.
 pub(super) fn reentering_code(contract: Address, input: &[u8], spec: SpecId) -> Bytecode {
-    let (load, store) = if spec >= SpecId::CANCUN { (TLOAD, TSTORE) } else { (SLOAD, SSTORE) };
+    let (load, store) = flag_opcodes(spec);
     let code = |end: u8| {
         let lock = [PUSH1, 0, load, PUSH1, end, JUMPI, PUSH1, 1, PUSH1, 0, store];
         let copy = [PUSH1, end + 2, CODESIZE, SUB, DUP1, PUSH1, end + 2, PUSH1, 0, CODECOPY];

@@ -84,12 +84,9 @@ impl BlockFuzzer {
         // A quarter of the mutations go to the transaction's own calldata. The rest go to the calls
         // that the contract received, and mostly to those that write storage.
         let mut rng = Rng::new(U256::from_be_bytes(case.recorded.hash.0).wrapping_to());
-        let acts = |at: usize| {
-            trace.frames[at..trace.frames[at].after].iter().any(|frame| !frame.stores.is_empty())
-        };
         let weighted: Vec<_> = received
             .iter()
-            .flat_map(|&at| std::iter::repeat_n(at, if acts(at) { 6 } else { 1 }))
+            .flat_map(|&at| std::iter::repeat_n(at, if trace.stores_within(at) { 6 } else { 1 }))
             .collect();
         let mut shares = vec![0_u64; trace.frames.len()];
         for turn in 0..self.mutations {
@@ -102,13 +99,7 @@ impl BlockFuzzer {
         for Arrival { at, call, changes, transient, warm } in arrivals(case, &wanted)? {
             let mut world = World { transient, ..case.recorded.pre.clone() };
             world.apply(&changes);
-            let real = Step {
-                from: call.from,
-                to: call.to,
-                value: call.value,
-                input: call.input,
-                ..Step::default()
-            };
+            let real = Step::from(&call);
             let name = format!("the state in which call {at} of the transaction arrived");
             let (env, sites) =
                 ((*case.env).clone(), Sites::of(&trace.frames[at..trace.frames[at].after]));

@@ -1,24 +1,24 @@
 //! One call on both codes. Runs that plainly agree are let through, and any others go before the
 //! same judge as a real transaction.
 
+mod compared;
+mod gas;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use alloy_primitives::map::HashSet;
-use alloy_primitives::{Bytes, U256};
+use alloy_primitives::U256;
 use shadowtest_evm::exec::{Delivery, Message, Payment, Run};
-use shadowtest_evm::{
-    Account, ChainSpec, EvmEnv, Field, Outcome, Result, Sides, Unknown, World, exec, noting,
-};
-use smallvec::SmallVec;
+use shadowtest_evm::{Account, ChainSpec, EvmEnv, Field, Result, Sides, World, exec, noting};
 
+pub(super) use self::compared::ComparedCall;
+use self::gas::customary_gas;
 use super::extension::{Extension, Transition};
 use super::failure::Cause;
-use super::feedback::{Feedback, FeedbackObserver, Hashed, Seen};
-use super::initial_state::{GasLimit, InitialState};
+use super::feedback::{Feedback, FeedbackObserver, Seen};
+use super::initial_state::InitialState;
 use super::stand_in::{Noted, StandIns};
 use super::targets::FuzzTargets;
 use super::{Step, actors};
@@ -30,9 +30,6 @@ use crate::port::{Port, Unplaced, free_call};
 use crate::shadow::CoverageListener;
 use crate::trace::{AMPLE_GAS, End, GasMode, Placement, RunSetup, Trace};
 
-/// Too little gas to be sure of any function.
-const SCANT_GAS: u64 = 100_000;
-
 /// Runs calls on both codes, from one initial state in which the port has been put in place.
 pub(super) struct DifferentialExecutor<'a> {
     pub(super) initial: &'a InitialState,
@@ -41,39 +38,6 @@ pub(super) struct DifferentialExecutor<'a> {
     pub(super) placement: Placement,
     pub(super) extension: &'a Extension,
     env: EvmEnv,
-}
-
-/// A call that has been run by both codes.
-pub(super) struct ComparedCall {
-    pub(super) deployed: Run,
-    /// The port's own outcome, if the judge had to look at the call and found it identical.
-    port: Option<Outcome>,
-    pub(super) failure: Option<Cause>,
-    pub(super) pass: Pass,
-    pub(super) accepted: BTreeSet<usize>,
-    /// Whether the codes differ on this call, and the manifest accepts that for all such calls.
-    pub(super) excused: bool,
-    /// How many call frames the deployed code's run had, the outermost included.
-    pub(super) frames: usize,
-    pub(super) form: Form,
-    /// The position of the called function in [`FuzzTargets::functions`].
-    pub(super) function: Option<usize>,
-    pub(super) reached: bool,
-    /// Whether the port ran.
-    pub(super) ran: bool,
-    /// The entry points of each code that this call has exercised.
-    pub(super) succeeded: Sides<SmallVec<[EntryPoint; 2]>>,
-    /// What the port's run took for empty without knowing.
-    port_unknown: Vec<Unknown>,
-    pub(super) recovered: Option<Bytes>,
-    pub(super) hashed: Hashed,
-    /// As [`Seen::depth`], of the deployed code.
-    pub(super) depth: u64,
-    /// What either code asked of the step's surroundings.
-    pub(super) noted: Noted,
-    /// The gas that the deployed code's run spent on work, which leaves out what halts burnt.
-    pub(super) gas_worked: u64,
-    open: Option<OpenTransaction>,
 }
 
 impl<'a> DifferentialExecutor<'a> {
@@ -89,6 +53,11 @@ impl<'a> DifferentialExecutor<'a> {
         executor.placement =
             port.place(executor.setup(&initial.world, &tx, &step), &initial.sites)?;
         Ok(executor)
+    }
+
+    /// Whether `port` can be put in place in `initial`.
+    pub(super) fn can_place(initial: &InitialState, targets: &FuzzTargets, port: &Port) -> bool {
+        DifferentialExecutor::new(initial, targets, port, &Extension::default()).is_ok()
     }
 
     /// The state in which sequences begin.
@@ -170,7 +139,7 @@ impl<'a> DifferentialExecutor<'a> {
         if let Some(gas) = customary_gas(step)
             && compared.failure.is_none()
             && !compared.excused
-            && compared.deployed.outcome.success == Some(true)
+            && compared.succeeds()
             && compared.deployed.outcome.gas_used <= gas
         {
             compared.failure = self.starves_with(gas, worlds, step)?;
@@ -278,29 +247,6 @@ impl<'a> DifferentialExecutor<'a> {
         (call, stand_ins)
     }
 
-    /// The judge's verdict on `step`, which [`Self::compare`] has prepared `worlds` for. The flag
-    /// is `false` if the call ran out of gas, so that it may have been judged again with more.
-    pub(super) fn judge(&self, worlds: &Worlds<'_>, step: &Step) -> Result<(Judged, bool)> {
-        let judge = |tx: &Message, gas| self.judge_with(worlds, tx, step, gas);
-        let starves = |judged: &Judged| matches!(judged.verdict, Err(Fault::OutOfGas(_)));
-        let mut tx = self.transaction(worlds.deployed(), step);
-        let mut judged = judge(&tx, GasMode::Natural)?;
-        if !starves(&judged) || matches!(self.initial.gas, GasLimit::Real(_)) {
-            return Ok((judged, true));
-        }
-        let most = self.initial.gas.of(&step.input, u64::MAX);
-        if exhausts_transaction(&judged.runs) && most > tx.gas_limit {
-            tx.tx.gas_limit = most;
-            judged = judge(&tx, GasMode::Natural)?;
-        }
-        // A generated call's gas is arbitrary, so running out of it proves nothing unless the port
-        // has used up a whole transaction's gas.
-        if starves(&judged) && !exhausts_transaction(&judged.runs) {
-            judged = judge(&tx, GasMode::Ample)?;
-        }
-        Ok((judged, false))
-    }
-
     fn judge_with(
         &self,
         worlds: &Worlds<'_>,
@@ -312,37 +258,6 @@ impl<'a> DifferentialExecutor<'a> {
         let (placement, accepts) = (&self.placement, &self.port.accepts);
         let judge = Judge { setup, worlds, placement, accepts };
         judge.judge(setup.run()?, None)
-    }
-
-    /// Whether a failure comes from the search having steered to the very gas that is left, where a
-    /// check of it parts any two codes of unequal cost. That is so if a call has re-entered with
-    /// next to none, or if a little less gas does away with the failure.
-    fn is_at_a_gas_check(
-        &self,
-        worlds: &Worlds<'_>,
-        step: &Step,
-        compared: &ComparedCall,
-    ) -> Result<bool> {
-        let (Some(Cause::Differs(judged)), GasLimit::Transaction(_)) =
-            (&compared.failure, self.initial.gas)
-        else {
-            return Ok(false);
-        };
-        if judged.runs.expected.frames.iter().any(|it| it.replaced && it.call.gas < SCANT_GAS) {
-            return Ok(true);
-        }
-        let (tx, _) = self.staged_with(worlds.deployed(), step, AMPLE_GAS - AMPLE_GAS / 32);
-        Ok(self.judge_with(worlds, &tx, step, GasMode::Natural)?.verdict.is_ok())
-    }
-
-    /// A failure if, given only `gas`, the deployed code succeeds and the port runs out of gas.
-    fn starves_with(&self, gas: u64, worlds: &Worlds<'_>, step: &Step) -> Result<Option<Cause>> {
-        let mut tx = self.transaction(worlds.deployed(), step);
-        tx.tx.gas_limit = gas;
-        let judged = self.judge_with(worlds, &tx, step, GasMode::Natural)?;
-        let starves = matches!(judged.verdict, Err(Fault::OutOfGas(_)))
-            && judged.runs.expected.run.outcome.success == Some(true);
-        Ok(starves.then(|| Cause::Differs(judged.into())))
     }
 
     /// Narrows down what `compared` has exercised. If the manifest excuses the call, only the
@@ -440,68 +355,5 @@ impl<'a> DifferentialExecutor<'a> {
             world.codes.insert(hash, code.clone());
             world.set((actors::reenterer(), Field::Code), hash.into());
         }
-    }
-}
-
-/// The fixed gas that callers give a call of this kind: the stipend of Solidity's `transfer`, or
-/// what ERC-165 allows `supportsInterface`.
-fn customary_gas(step: &Step) -> Option<u64> {
-    match step.input[..] {
-        [] => Some(2_300),
-        [0x01, 0xff, 0xc9, 0xa7, ..] if step.input.len() == 36 => Some(30_000),
-        _ => None,
-    }
-}
-
-/// Whether the port has used up the gas of the whole transaction. The port is not to blame if a
-/// callee burns most of the gas under the deployed code too, since what remains is arbitrary.
-fn exhausts_transaction(runs: &Sides<Trace>) -> bool {
-    let Some(port) = runs.actual.frames.first() else { return false };
-    let mut callees = runs.expected.frames.iter().skip(1);
-    // Each call keeps back a 64th of its gas, so a starved callee leaves a little unused.
-    port.gas_used > port.gas_given / 8 * 7
-        && !callees.any(|it| it.end.is_exceptional() && it.gas_used > port.gas_given / 2)
-}
-
-impl ComparedCall {
-    /// Whether applying this call would change anything in `worlds`.
-    pub(super) fn moves(&self, worlds: &Worlds<'_>) -> bool {
-        let mut outcomes = self.port.iter().chain([&self.deployed.outcome]);
-        outcomes.any(|outcome| !outcome.writes.is_empty()) || worlds.open != self.open
-    }
-
-    pub(super) fn apply_to(&self, worlds: &mut Worlds<'_>) {
-        let deployed = &self.deployed.outcome;
-        worlds
-            .apply(Sides::new(deployed, self.port.as_ref().unwrap_or(deployed)), self.open.clone());
-    }
-
-    /// What either code took for empty without knowing.
-    pub(super) fn unknown(&self) -> impl Iterator<Item = Unknown> + Clone {
-        let deployed = &self.deployed.unknown;
-        let port = if *deployed == self.port_unknown { &[][..] } else { &self.port_unknown };
-        let seen: HashSet<_> = deployed.iter().filter(|_| !port.is_empty()).collect();
-        deployed.iter().chain(port.iter().filter(move |it| !seen.contains(it))).copied()
-    }
-
-    /// The unknown state that only one of the codes read.
-    pub(super) fn one_sided(&self) -> Vec<Unknown> {
-        let (deployed, port) = (&self.deployed.unknown, &self.port_unknown);
-        if !self.ran || self.excused || deployed == port {
-            return Vec::new();
-        }
-        let [deployed, port] = [deployed, port].map(BTreeSet::from_iter);
-        deployed.symmetric_difference(&port).map(|unknown| **unknown).collect()
-    }
-
-    /// A rough measure, in gas, of the time that the call took. Gas burnt by a halt takes no time.
-    pub(super) fn work(&self) -> u64 {
-        let Some(Cause::Differs(judged)) = &self.failure else {
-            return (20_000 * self.frames as u64).max(self.gas_worked / 4);
-        };
-        let frames = judged.runs.actual.frames.iter();
-        frames
-            .map(|frame| if frame.end == End::OutOfGas { 8 * frame.gas_used } else { 200_000 })
-            .sum()
     }
 }

@@ -113,7 +113,7 @@ impl Experiments {
         }
 
         let (_, runs) = executor.trace(&mut call.worlds.clone(), call.step)?;
-        let succeeded = plain.deployed.outcome.success == Some(true);
+        let succeeded = plain.succeeds();
         let is_written = |it: &Unknown| self.written.contains(&variable(*it, &runs));
         let is_own = |it: &Unknown| it.slot().is_some_and(|(owner, _)| owner == contract);
         // A `new = true` entry does not settle a variable that the deployed code writes.

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use shadowtest_evm::abi::Abi;
 use shadowtest_evm::{Error, Result, Unknown, World};
 
+use super::actors::is_reserved;
 use super::executor::DifferentialExecutor;
 use super::feedback::Feedback;
 use super::initial_state::Basis;
@@ -91,7 +92,7 @@ impl Counterexample {
         let stand_ins = noted.iter().flat_map(|it| it.accounts.iter().copied()).unique().collect();
         let signers = noted.iter().flat_map(|it| &it.forged).map(|it| Address::from_word(it[2]));
         // A precompile, or the coinbase at address zero, needs no account, so it is no guess.
-        let is_needless = |it: &Unknown| matches!(it, Unknown::Account(at) if at[..18] == [0; 18]);
+        let is_needless = |it: &Unknown| matches!(it, Unknown::Account(at) if is_reserved(*at));
         let is_guess = |unknown: &Unknown| !initial.is_zero(unknown) && !is_needless(unknown);
         let migrated = executor.placement.writes.iter().map(|(key, _)| Unknown::of(*key));
         let mut invented = initial.invented.clone();

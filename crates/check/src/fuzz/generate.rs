@@ -60,8 +60,8 @@ impl<'a> Generator<'a> {
     /// Changes one thing about a call.
     pub(super) fn mutate(&mut self, step: &mut Step) {
         self.parties.push(step.from);
-        let has_callbacks = step.answers().iter().any(|answer| !answer.callbacks.is_empty());
-        if self.rng.below(10) < if has_callbacks { 5 } else { 2 } && self.mutate_answers(step) {
+        let tenths = if step.has_callbacks() { 5 } else { 2 };
+        if self.rng.below(10) < tenths && self.mutate_answers(step) {
             return;
         }
         match self.rng.below(40) {

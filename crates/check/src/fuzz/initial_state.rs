@@ -8,6 +8,7 @@ mod openings;
 mod spare;
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::map::HashSet;
@@ -39,6 +40,13 @@ pub(super) const FIRST_TIMESTAMP: u64 = 1_700_000_000;
 
 /// A development node may have any gas limit, and an endless loop must still end soon.
 const MAX_GAS: u64 = 1 << 27;
+
+/// Payments to the contract go to tokens whose ABI nobody has given.
+static TOKEN_ABI: LazyLock<Abi> = LazyLock::new(|| {
+    let mut abi = Abi::default();
+    abi.extend(&JsonAbi::parse(["function transfer(address,uint256)"]).unwrap_or_default());
+    abi
+});
 
 /// A world, and the terms on which calls are made in it.
 #[derive(Clone, Debug)]
@@ -129,9 +137,6 @@ impl InitialState {
         target: Target,
         sites: Sites,
     ) -> Self {
-        // Payments to the contract go to tokens whose ABI nobody has given.
-        let mut abi = Abi::default();
-        abi.extend(&JsonAbi::parse(["function transfer(address,uint256)"]).unwrap_or_default());
         Self {
             name,
             basis: Basis::Recorded,
@@ -148,7 +153,7 @@ impl InitialState {
             zeros: HashSet::default(),
             stored: Vec::new(),
             names: ACTORS.iter().map(|actor| (actor.address, actor.name.into())).collect(),
-            abi,
+            abi: TOKEN_ABI.clone(),
             opening: None,
         }
     }

@@ -18,6 +18,7 @@ mod fuzzer;
 mod generate;
 mod initial_state;
 mod kept;
+mod parameter;
 mod recorded;
 mod rng;
 mod saved;

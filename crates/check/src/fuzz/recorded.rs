@@ -89,14 +89,7 @@ impl RecordedState {
             let mut involved = BTreeSet::new();
             for &at in received {
                 let call = &trace.frames[at].call;
-                calls.push(Step {
-                    from: call.from,
-                    to: contract,
-                    value: call.value,
-                    input: call.input.clone(),
-                    answers: Some(Vec::new()),
-                    ..Step::default()
-                });
+                calls.push(Step { to: contract, answers: Some(Vec::new()), ..call.into() });
                 involved.extend((call.to == contract).then_some(call.from));
                 for frame in
                     trace.frames[at..trace.frames[at].after].iter().filter(|_| call.to == contract)
@@ -154,13 +147,11 @@ fn openings(runs: &[(Case, Trace, Vec<usize>)], contract: Address) -> Vec<Openin
         let frame = |at: usize| &trace.frames[at];
         // No sequence can begin while the contract is in the middle of another call.
         let is_outermost = move |at| !received.iter().any(|&it| it < at && frame(it).after > at);
-        let acts =
-            move |at| trace.frames[at..frame(at).after].iter().any(|it| !it.stores.is_empty());
         let is_fit = move |&at: &usize| {
             frame(at).call.to == contract
                 && frame(at).end == End::Ok
                 && is_outermost(at)
-                && acts(at)
+                && trace.stores_within(at)
         };
         received.iter().copied().filter(is_fit).map(move |at| (case, at, frame(at)))
     });
@@ -179,16 +170,8 @@ fn openings(runs: &[(Case, Trace, Vec<usize>)], contract: Address) -> Vec<Openin
         let mut world = case.recorded.pre.clone();
         world.apply(&arrival.changes);
         world.transient = arrival.transient.into_iter().filter(|it| it.0 != contract).collect();
-        let call = arrival.call;
-        let step = Step {
-            from: call.from,
-            origin: Some(case.recorded.sender).filter(|sender| *sender != call.from),
-            to: contract,
-            value: call.value,
-            input: call.input,
-            answers: Some(Vec::new()),
-            ..Step::default()
-        };
+        let origin = Some(case.recorded.sender).filter(|sender| *sender != arrival.call.from);
+        let step = Step { origin, answers: Some(Vec::new()), ..(&arrival.call).into() };
         Some(Opening { step, world, transaction: case.recorded.hash, block: case.block.clone() })
     });
     openings.collect()

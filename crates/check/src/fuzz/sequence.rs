@@ -63,7 +63,7 @@ impl SequenceState {
 
     pub(super) fn advance(&mut self, step: Step, compared: &ComparedCall) {
         self.time = step.time;
-        if compared.deployed.outcome.success == Some(true) {
+        if compared.succeeds() {
             self.dictionary.learn(&step, compared);
         }
         if compared.moves(&self.worlds) {

@@ -8,7 +8,7 @@ use super::actors::people;
 use super::executor::DifferentialExecutor;
 use super::failure::{Cause, Counterexample};
 use super::feedback::Feedback;
-use super::solve::Parameter;
+use super::parameter::Parameter;
 use super::step::Part;
 use super::targets::FuzzTargets;
 use super::{Delivery, Step, sign};

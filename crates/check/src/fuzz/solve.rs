@@ -5,18 +5,17 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use alloy_primitives::map::HashSet;
-use alloy_primitives::{Address, U256, U512};
+use alloy_primitives::{U256, U512};
 use itertools::Itertools;
 
 use super::executor::ComparedCall;
 use super::feedback::Comparison;
 use super::generate::edit;
+use super::parameter::Parameter;
 use super::search::{Search, Stop};
 use super::sequence::{CorpusEntry, SequenceState};
 use super::step::Part;
-use super::targets::FuzzTargets;
 use super::{Delivery, Step};
-use crate::calldata;
 use crate::calldata::WordKind;
 
 /// How often one site is worked on before it is taken for out of reach.
@@ -26,17 +25,6 @@ const SUSPECT_ATTEMPTS: u8 = 48;
 const BISECTIONS: usize = 48;
 const MAX_OPERANDS: usize = 512;
 const MAX_PARAMETERS: usize = 14;
-
-/// One number of a call that can be varied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Parameter {
-    Word(Part, usize, WordKind),
-    Value,
-    Sender,
-    Time,
-    BaseFee,
-    Tip,
-}
 
 /// Calls from a sequence state. A parameter of the first is varied, and the last is watched.
 struct Problem {
@@ -48,61 +36,13 @@ struct Problem {
 type Measured = (U256, [U256; 2]);
 
 /// The comparisons that a call has made.
+#[derive(Default)]
 struct Operands(Vec<Comparison>);
 
 impl Operands {
     /// Those of the first comparison at `site`.
     fn get(&self, site: usize) -> Option<[U256; 2]> {
         self.0.iter().find(|it| it.site == site).map(|it| it.words)
-    }
-}
-
-impl Parameter {
-    pub(super) fn get(self, step: &Step) -> U256 {
-        match self {
-            Self::Word(part, at, _) => calldata::read(step.part(part), at),
-            Self::BaseFee => U256::from(step.block.as_ref().map_or(0, |it| it.base_fee)),
-            Self::Tip => U256::from(step.block.as_ref().map_or(0, |it| it.tip)),
-            Self::Value => step.value,
-            Self::Sender => step.from.into_word().into(),
-            Self::Time => U256::from(step.time),
-        }
-    }
-
-    pub(super) fn set(self, step: &mut Step, to: U256) {
-        match self {
-            Self::Word(part, at, _) => {
-                if let Some(bytes) = step.part_mut(part) {
-                    edit(bytes, |bytes| calldata::write(bytes, at, to));
-                }
-            }
-            Self::BaseFee => step.block.iter_mut().for_each(|it| it.base_fee = to.wrapping_to()),
-            Self::Tip => step.block.iter_mut().for_each(|it| it.tip = to.wrapping_to()),
-            Self::Value => step.value = to,
-            Self::Sender => step.from = Address::from_word(to.into()),
-            Self::Time => step.time = to.wrapping_to(),
-        }
-    }
-
-    /// The words of all parts of `step`.
-    pub(super) fn words(step: &Step, targets: &FuzzTargets) -> Vec<Self> {
-        let words = step.parts().flat_map(|(part, to, bytes)| {
-            targets
-                .words_of(to, bytes)
-                .into_iter()
-                .map(move |(at, kind)| Self::Word(part, at, kind))
-        });
-        words.collect()
-    }
-
-    pub(super) fn kind(self) -> WordKind {
-        match self {
-            Self::Word(.., kind) => kind,
-            Self::BaseFee | Self::Tip => WordKind::Uint(56),
-            Self::Value => WordKind::Uint(120),
-            Self::Sender => WordKind::Address,
-            Self::Time => WordKind::Uint(40),
-        }
     }
 }
 
@@ -154,12 +94,9 @@ impl Search<'_> {
             if back > 0 {
                 let (earlier, later) = history.split_at(history.len() - back);
                 problem = Problem {
-                    state: self.start(entry.state.sequence.initial),
+                    state: self.replay(entry.state.sequence.initial, earlier.iter().cloned())?,
                     steps: [later, std::slice::from_ref(&entry.step)].concat(),
                 };
-                for step in earlier {
-                    self.take_step(&mut problem.state, step.clone())?;
-                }
             }
             let first = &problem.steps[0];
             let mut words = Parameter::words(first, &self.states.targets);
@@ -360,22 +297,13 @@ impl Search<'_> {
         Ok(None)
     }
 
+    /// Runs the problem with one parameter changed, and returns the comparisons of its last call.
     fn operands(
         &mut self,
         problem: &mut Problem,
         parameter: Parameter,
         value: U256,
     ) -> Result<Operands, Stop> {
-        self.watch(problem, parameter, value).map(Operands)
-    }
-
-    /// Runs the problem with one parameter changed, and returns the comparisons of its last call.
-    fn watch(
-        &mut self,
-        problem: &mut Problem,
-        parameter: Parameter,
-        value: U256,
-    ) -> Result<Vec<Comparison>, Stop> {
         let mut steps = problem.steps.clone();
         parameter.set(&mut steps[0], value);
         let since = problem.state.sequence.steps.last().map_or(0, |last| last.time);
@@ -384,15 +312,15 @@ impl Search<'_> {
             || !steps.is_sorted_by_key(|step| step.time)
             || (parameter == Parameter::Sender && !may_send)
         {
-            return Ok(Vec::new());
+            return Ok(Operands::default());
         }
-        let Some(last) = steps.pop() else { return Ok(Vec::new()) };
+        let Some(last) = steps.pop() else { return Ok(Operands::default()) };
         let mut moved = (!steps.is_empty()).then(|| problem.state.clone());
         let state = moved.as_mut().unwrap_or(&mut problem.state);
         for step in steps {
             self.take_step(state, step)?;
         }
-        Ok(self.try_watched(state, &last)?.1)
+        Ok(Operands(self.try_watched(state, &last)?.1))
     }
 
     /// As [`Self::try_step`], with the comparisons that the codes have made.

@@ -14,6 +14,7 @@ use shadowtest_evm::exec::{Call, CallKind, Mocks};
 use shadowtest_evm::lock;
 
 pub(super) use self::code::{ALLOWANCE, BALANCE_OF, CHANGE, TRANSFER, is_token_function};
+use super::actors::is_reserved;
 use super::{Answer, Callback, Step};
 use crate::calldata::read;
 
@@ -109,7 +110,7 @@ impl Mocks for StandIns {
 
     fn code(&self, blank: Address) -> Option<&Bytecode> {
         // No contract can be at the lowest addresses, or be the sender of a transaction.
-        let can_have_code = blank[..18] != [0; 18] && blank != self.origin;
+        let can_have_code = !is_reserved(blank) && blank != self.origin;
         self.answers.as_ref().filter(|_| can_have_code)?;
         note(&mut lock(&self.noted).accounts, blank);
         Some(self.bytecode())
@@ -125,7 +126,7 @@ impl Mocks for StandIns {
         let signer = Address::from_slice(r.strip_prefix(&FORGED)?);
         let is_valid = [27, 28].map(B256::with_last_byte).contains(&v)
             && (U256::ONE..CURVE_ORDER).contains(&U256::from_be_bytes(s.0))
-            && signer[..18] != [0; 18];
+            && !is_reserved(signer);
         // Like a real signature, it holds for one message alone: the first that it is checked with.
         let forged = &mut lock(&self.noted).forged;
         if is_valid && !forged.iter().any(|it| it[2] == r && (it[3] == s || it[0] == asked[0])) {

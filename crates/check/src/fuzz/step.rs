@@ -2,7 +2,7 @@
 
 use alloy_primitives::{Address, B256, Bytes, Selector, U256};
 use serde::{Deserialize, Serialize};
-use shadowtest_evm::exec::Delivery;
+use shadowtest_evm::exec::{Call, Delivery};
 
 /// One generated call.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -98,7 +98,11 @@ impl Step {
 
     /// Whether anyone is made to call back during it.
     pub(super) fn calls_back(&self) -> bool {
-        !self.reentry.is_empty() || self.answers().iter().any(|it| !it.callbacks.is_empty())
+        !self.reentry.is_empty() || self.has_callbacks()
+    }
+
+    pub(super) fn has_callbacks(&self) -> bool {
+        self.answers().iter().any(|answer| !answer.callbacks.is_empty())
     }
 
     /// Each part, with the account that it is sent to if it is calldata.
@@ -141,6 +145,13 @@ impl BlockFields {
     /// `tx.gasprice`.
     pub fn gas_price(&self) -> u128 {
         u128::from(self.base_fee) + u128::from(self.tip)
+    }
+}
+
+impl From<&Call> for Step {
+    fn from(call: &Call) -> Self {
+        let Call { from, to, value, .. } = *call;
+        Self { from, to, value, input: call.input.clone(), ..Self::default() }
     }
 }
 

@@ -13,7 +13,8 @@ use shadowtest_evm::ensure;
 use shadowtest_recording::Pasted;
 use toml::Value;
 
-type Names = BTreeMap<String, Address>;
+/// Accounts by their names in the manifest.
+pub(crate) type Names = BTreeMap<String, Address>;
 
 /// A function with its arguments, or ready calldata.
 #[derive(Clone, Debug, Default, Deserialize)]

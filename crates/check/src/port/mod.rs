@@ -12,6 +12,7 @@ use shadowtest_recording::Target;
 pub use self::accept::Accept;
 pub(crate) use self::accept::{Layout, mappings_of};
 pub use self::call::CallSpec;
+pub(crate) use self::call::Names;
 pub(crate) use self::patch::CodePatch;
 pub(crate) use self::placement::{Sites, Unplaced, free_call};
 use crate::build::Artifact;

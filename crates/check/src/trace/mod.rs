@@ -101,6 +101,12 @@ impl Trace {
         std::iter::successors(within(position + 1), move |&child| within(self.frames[child].after))
     }
 
+    /// Whether the frame at `position`, or one below it, has written to storage.
+    pub(crate) fn stores_within(&self, position: usize) -> bool {
+        let within = &self.frames[position..self.frames[position].after];
+        within.iter().any(|frame| !frame.stores.is_empty())
+    }
+
     /// The gas that a frame used without what other code used when called by it.
     pub(crate) fn own_gas(&self, position: usize) -> u64 {
         let callees = self.children(position).map(|child| &self.frames[child]);

@@ -1,8 +1,7 @@
 //! Whether an upstream is the chain that a saved state was forked from. A chain id and a first
 //! block do not settle that, since development nodes and forks of one chain can share both.
 
-use alloy_primitives::{B256, U64};
-use serde_json::json;
+use alloy_primitives::B256;
 use shadowtest_evm::Result;
 use shadowtest_recording::{Block, Upstream};
 
@@ -36,11 +35,7 @@ impl Kinship {
         else {
             return Ok(Self::Same);
         };
-        let hash_at = |number: u64| -> Result<Option<B256>> {
-            let block =
-                source.ask_node("eth_getBlockByNumber", json!([U64::from(number), false]))?;
-            Ok(block["hash"].as_str().and_then(|hash| hash.parse().ok()))
-        };
+        let hash_at = |number| source.hash_on_node(number);
         let is_behind = source.head()? < number;
         // A node may have pruned the block.
         if !is_behind && hash_at(number)?.is_none_or(|theirs| theirs == hash) {

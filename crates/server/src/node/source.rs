@@ -63,17 +63,20 @@ impl UpstreamSource {
         self.head()?;
         match self {
             Self::Node(recorder) => {
-                let genesis = self.ask_node("eth_getBlockByNumber", json!(["0x0", false]))?;
-                Ok((
-                    recorder.node.chain_id()?,
-                    genesis["hash"].as_str().and_then(|it| it.parse().ok()),
-                ))
+                let genesis = self.hash_on_node(0)?;
+                Ok((recorder.node.chain_id()?, genesis))
             }
             Self::Recorded(run) => {
                 let id = run.header(run.start())?.unwrap_or_default().chain_id;
                 Ok((id, run.hash(run.start() + 1)?))
             }
         }
+    }
+
+    /// The hash that the node gives its block `number`, if it has that block.
+    pub(super) fn hash_on_node(&self, number: u64) -> Result<Option<B256>> {
+        let block = self.ask_node("eth_getBlockByNumber", json!([U64::from(number), false]))?;
+        Ok(block["hash"].as_str().and_then(|hash| hash.parse().ok()))
     }
 
     /// The id of its instance, if it is a development node.

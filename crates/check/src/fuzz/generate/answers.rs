@@ -36,29 +36,30 @@ impl Callees {
     ) {
         self.asked.resize(self.asked.len().max(function + 1), Vec::new());
         for question in questions.iter().filter(|it| !it.is_known || it.selector == BALANCE_OF) {
-            let asked = &mut self.asked[function];
-            if !asked.contains(question) {
-                // One function that is asked with ever new arguments must not crowd out the others.
-                let alike =
-                    asked.iter().positions(|it| it.selector == question.selector).collect_vec();
-                match alike.len() {
-                    MAX_ALIKE.. => asked[alike[rng.below(MAX_ALIKE)]] = *question,
-                    _ => rng.keep(asked, MAX_QUESTIONS, *question),
-                }
+            if !self.asked[function].contains(question) {
+                let is_alike = |it: &Question| it.selector == question.selector;
+                keep_few_alike(rng, &mut self.asked[function], MAX_QUESTIONS, *question, is_alike);
             }
             if let Some(answer) = worked.iter().find(|answer| answer.fits(question)) {
-                // One function that often succeeds must not crowd out the answers of the others.
-                let mut alike = self
-                    .worked
-                    .iter_mut()
-                    .filter(|it| it.selector == answer.selector)
-                    .collect_vec();
-                match alike.len() {
-                    MAX_ALIKE.. => alike[rng.below(MAX_ALIKE)].clone_from(answer),
-                    _ => rng.keep(&mut self.worked, MAX_ANSWERS, answer.clone()),
-                }
+                let is_alike = |it: &Answer| it.selector == answer.selector;
+                keep_few_alike(rng, &mut self.worked, MAX_ANSWERS, answer.clone(), is_alike);
             }
         }
+    }
+}
+
+/// As [`Rng::keep`], but a function that comes up all the time must not crowd out the others.
+fn keep_few_alike<T>(
+    rng: &mut Rng,
+    items: &mut Vec<T>,
+    most: usize,
+    item: T,
+    is_alike: impl Fn(&T) -> bool,
+) {
+    let alike = items.iter().positions(is_alike).collect_vec();
+    match alike.len() {
+        MAX_ALIKE.. => items[alike[rng.below(MAX_ALIKE)]] = item,
+        _ => rng.keep(items, most, item),
     }
 }
 

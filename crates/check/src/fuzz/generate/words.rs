@@ -129,7 +129,7 @@ impl Generator<'_> {
     /// Whether `address` may send a call. Nobody has the key to the zero address or a precompile,
     /// but the targets' own senders are always allowed.
     pub(in crate::fuzz) fn may_send(&self, address: Address) -> bool {
-        address[..18] != [0; 18] || self.targets.senders.contains(&address)
+        !actors::is_reserved(address) || self.targets.senders.contains(&address)
     }
 
     pub(super) fn actor(&mut self) -> Address {

@@ -1,7 +1,5 @@
 //! Worlds as the manifest describes them: accounts, code, storage and set-up calls.
 
-use std::collections::BTreeMap;
-
 use alloy_primitives::{Address, U256, keccak256};
 use itertools::Itertools;
 use revm::precompile::Precompiles;
@@ -17,9 +15,7 @@ use crate::fuzz::Step;
 use crate::fuzz::actors::{ACTORS, FUNDS, address_of};
 use crate::fuzz::spec::{AccountSpec, FuzzSpec};
 use crate::fuzz::targets::FuzzTargets;
-use crate::port::CallSpec;
-
-type Names = BTreeMap<String, Address>;
+use crate::port::{CallSpec, Names};
 
 /// The world after its set-up, and after each variant's.
 pub(super) fn states(

@@ -81,7 +81,7 @@ impl Gates<'_> {
     /// get further.
     fn find(&mut self, step: &Step, past: &[(Unknown, U256)]) -> Result<Opened> {
         let closed = self.run(step, past)?;
-        if past.len() == MAX_SLOTS || (succeeds(&closed) && !calls(&closed, Address::ZERO)) {
+        if past.len() == MAX_SLOTS || (closed.succeeds() && !calls(&closed, Address::ZERO)) {
             return Ok(Vec::new());
         }
         // A slot that one code alone reads would let that code alone through.
@@ -91,9 +91,9 @@ impl Gates<'_> {
         for (nth, slot) in slots.enumerate().filter(|(_, slot)| !one_sided.contains(slot)) {
             let with = |value| [past, &[(slot, value)]].concat();
             let progress =
-                |it: &ComparedCall| (succeeds(it), it.deployed.unknown.len() + it.frames);
+                |it: &ComparedCall| (it.succeeds(), it.deployed.unknown.len() + it.frames);
             let gets_further =
-                |it: &ComparedCall| progress(it) >= progress(&closed) && !succeeds(&closed);
+                |it: &ComparedCall| progress(it) >= progress(&closed) && !closed.succeeds();
             let mut lets_only = |value: U256| -> Result<bool> {
                 Ok(gets_further(&self.run(step, &with(value))?)
                     && !gets_further(&self.run(step, &with(value + U256::ONE))?))
@@ -105,7 +105,7 @@ impl Gates<'_> {
             } else if is_role {
                 word(step.from)
             } else if nth == 0
-                && !succeeds(&closed)
+                && !closed.succeeds()
                 && self.is_flag(step, &with(U256::ONE), is_lock)?
             {
                 U256::ONE
@@ -127,7 +127,7 @@ impl Gates<'_> {
         let outcome = &flagged.deployed.outcome;
         let acts = !outcome.writes.is_empty() || !outcome.logs.is_empty();
         let stays = outcome.written((owner, Field::Slot(position))).is_none();
-        Ok(if succeeds(&flagged) { acts && stays } else { is_lock && !is_hash(position) })
+        Ok(if flagged.succeeds() { acts && stays } else { is_lock && !is_hash(position) })
     }
 
     fn run(&mut self, step: &Step, assumed: &[(Unknown, U256)]) -> Result<ComparedCall> {
@@ -135,10 +135,6 @@ impl Gates<'_> {
         self.opened.iter().chain(assumed).for_each(|&(slot, value)| worlds.assume(slot, value));
         self.executor.compare(&mut worlds, step, &mut Feedback::disabled())
     }
-}
-
-fn succeeds(compared: &ComparedCall) -> bool {
-    compared.deployed.outcome.success == Some(true)
 }
 
 fn calls(compared: &ComparedCall, callee: Address) -> bool {

@@ -6,7 +6,6 @@ use shadowtest_evm::Field;
 use super::{InitialState, InitialStates};
 use crate::fuzz::actors::FUNDS;
 use crate::fuzz::executor::DifferentialExecutor;
-use crate::fuzz::extension::Extension;
 use crate::fuzz::recorded::{Opening, RecordedState};
 use crate::port::Port;
 
@@ -36,9 +35,7 @@ pub(super) fn states(
             initial.env.block_env.number = U256::from(block.header.number);
             initial.env.block_env.timestamp = U256::from(block.header.timestamp);
         }
-        let is_placed =
-            DifferentialExecutor::new(&initial, &group.targets, port, &Extension::default())
-                .is_ok();
+        let is_placed = DifferentialExecutor::can_place(&initial, &group.targets, port);
         (is_placed && code(world) == code(&main.world)).then_some(initial)
     };
     recorded.openings.iter().filter_map(state).collect()

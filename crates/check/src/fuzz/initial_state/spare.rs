@@ -25,9 +25,7 @@ pub(super) fn groups(first: &InitialStates, port: &Port) -> Result<Vec<InitialSt
     let (main, targets) = (&first.all[0], &first.targets);
     let mut groups = Vec::new();
     let mut add = |states: Vec<InitialState>, targets: FuzzTargets, only_wanted| {
-        let is_placed = |it: &InitialState| {
-            DifferentialExecutor::new(it, &targets, port, &Extension::default()).is_ok()
-        };
+        let is_placed = |it: &InitialState| DifferentialExecutor::can_place(it, &targets, port);
         let mut all: Vec<_> = states.into_iter().filter(is_placed).collect();
         all.iter_mut().for_each(InitialState::note_stored);
         if !all.is_empty() {

@@ -36,11 +36,8 @@ impl Search<'_> {
             Some(entry) if entry.state.sequence.len() > 0 && self.rng.one_in(8) => {
                 let CallSequence { initial, mut steps, .. } = entry.sequence();
                 self.generator(&entry.state).change_throughout(&mut steps);
-                let (mut state, last) = (self.start(initial), steps.pop());
-                for step in steps {
-                    self.take_step(&mut state, step)?;
-                }
-                (state, last)
+                let last = steps.pop();
+                (self.replay(initial, steps)?, last)
             }
             Some(CorpusEntry { state, step }) => (SequenceState::clone(&state), Some(step)),
             None => {

@@ -5,12 +5,12 @@ use alloy_primitives::map::HashSet;
 use shadowtest_evm::Result;
 
 use super::Search;
+use crate::fuzz::Step;
 use crate::fuzz::actors::ACTORS;
 use crate::fuzz::failure::{Cause, Counterexample};
 use crate::fuzz::feedback::Feedback;
 use crate::fuzz::sequence::CorpusEntry;
 use crate::fuzz::stand_in::Question;
-use crate::fuzz::{Answer, Step};
 
 /// How many answers are tried for each question of a function.
 const ANSWERS: usize = 32;
@@ -31,7 +31,7 @@ impl Search<'_> {
                     it.to != contract && ACTORS.iter().all(|actor| actor.address != it.to);
                 is_other && state.worlds.deployed().code_of(it.to).is_some()
             };
-            let succeeds = plain.deployed.outcome.success == Some(true);
+            let succeeds = plain.succeeds();
             for question in plain.noted.questions.iter().filter(is_replaceable) {
                 if !succeeds
                     || tried.len() == MAX_QUESTIONS
@@ -42,9 +42,7 @@ impl Search<'_> {
                 for _ in 0..ANSWERS {
                     let (mut step, answer) =
                         (step.clone(), self.generator(state).answer(step, question));
-                    step.answers
-                        .get_or_insert_default()
-                        .insert(0, Answer { by: Some(question.to), ..answer });
+                    step.answers.get_or_insert_default().insert(0, answer);
                     let executor = &mut self.executors[initial];
                     if let Some(Cause::Differs(_)) =
                         executor.compare(&mut worlds, &step, &mut feedback)?.failure

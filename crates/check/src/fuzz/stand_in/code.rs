@@ -5,11 +5,12 @@ use revm::bytecode::Bytecode;
 use revm::bytecode::opcode::{
     ADD, ADDRESS, AND, CALL, CALLDATALOAD, CALLDATASIZE, CALLER, CALLVALUE, CODECOPY, DIV, DUP1,
     DUP2, DUP3, EQ, GT, ISZERO, JUMPDEST, JUMPI, LOG1, LT, MSTORE, MUL, PUSH0, PUSH3, RETURN,
-    REVERT, SLOAD, SSTORE, STOP, SUB, SWAP1, TLOAD, TSTORE,
+    REVERT, SLOAD, SSTORE, STOP, SUB, SWAP1,
 };
 use revm::primitives::hardfork::SpecId;
 
 use crate::fuzz::Answer;
+use crate::fuzz::actors::flag_opcodes;
 
 pub(in crate::fuzz) const ALLOWANCE: Selector = fixed_bytes!("dd62ed3e");
 const APPROVE: Selector = fixed_bytes!("095ea7b3");
@@ -54,8 +55,7 @@ pub(in crate::fuzz) fn is_token_function(selector: Selector) -> bool {
 pub(super) fn assemble(answers: &[Answer], contract: Address, spec: SpecId, gas: u64) -> Bytecode {
     let mut code = Assembler::default();
     code.push(U256::ONE << 224).word(0).ops(&[DIV]);
-    let access @ (_, store) =
-        if spec >= SpecId::CANCUN { (TLOAD, TSTORE) } else { (SLOAD, SSTORE) };
+    let access @ (_, store) = flag_opcodes(spec);
     code.is(CHANGE).when(|code| code.int(1).push(CHANGED).ops(&[store, STOP]));
     answers.iter().for_each(|answer| code.answer(answer, access, gas));
     code.token(contract);

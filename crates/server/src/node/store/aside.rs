@@ -32,10 +32,10 @@ impl Store {
     /// The stores that were parked beside `path` under this `name`, newest first.
     pub(in crate::node) fn parked(path: &Path, name: &str) -> Result<Vec<PathBuf>> {
         let (folder, start) = (files::folder_of(path), path.with_extension(format!("{name}.")));
-        let start = start.file_name().unwrap_or_default().to_string_lossy();
+        let start = files::file_name(&start);
         let mut parked = Vec::new();
         for entry in fs::read_dir(folder).io_at(folder)? {
-            let name = entry.io_at(folder)?.file_name().to_string_lossy().into_owned();
+            let name = files::file_name(&entry.io_at(folder)?.path());
             if name.starts_with(&*start) && name.ends_with(".old") {
                 parked.push(folder.join(name));
             }
