@@ -66,6 +66,8 @@ pub struct Options {
     pub results: Option<PathBuf>,
     /// How much to fuzz.
     pub effort: Effort,
+    /// The factor on each proof's budget.
+    pub proof_effort: Option<u64>,
     /// How many mutants to try.
     pub mutants: Option<u64>,
     /// What the mutants change.
@@ -115,6 +117,7 @@ impl Options {
             ("STEPS", steps),
             ("MUTATIONS", mutations),
             ("FUZZ_TIME", time),
+            ("PROOF_EFFORT", &mut self.proof_effort),
             ("MUTANTS", &mut self.mutants),
         ] {
             if let (None, Some(text)) = (&setting, variable(name)) {
@@ -266,6 +269,7 @@ fn ports(
     let spec = |(name, table, base): (String, PortTable, _)| {
         let mut spec = table.spec(&name, base, target, runtime.as_deref())?;
         spec.fuzz.apply(options.effort, failures.as_ref().map(|folder| folder.join(name)))?;
+        spec.proofs.apply(options.proof_effort)?;
         spec.mutants.count = options.mutants.or(spec.mutants.count);
         spec.mutants.kind = options.mutant_kind.unwrap_or(spec.mutants.kind);
         Ok(spec)

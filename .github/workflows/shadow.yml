@@ -51,6 +51,7 @@ jobs:
         with:
           name: build
       # A surviving mutant lowers the score and is no failure, so the certificate has the last word.
+      - run: pipx install z3-solver==5.5.0.0
       - run: cargo nextest run --profile ci --archive-file trials.tar.zst --workspace-remap . --partition "hash:$PART"
         continue-on-error: true
       - uses: actions/upload-artifact@v4

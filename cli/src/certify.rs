@@ -66,8 +66,9 @@ impl CertifyArgs {
             println!("{}\n", failure.report);
         }
         print!(
-            "{}{}",
+            "{}{}{}",
             report::summary(&suite.shadows.summary(), &fuzzed, &conclusion.untested, port),
+            report::proof_summary(&suite.proofs.results(), port),
             report::mutant_summary(&suite.mutants.score(&suite.spec.mutants), &port.name)
         );
         println!(

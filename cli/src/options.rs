@@ -45,6 +45,9 @@ pub(crate) struct Depth {
     /// Go on fuzzing for this many seconds on all cores, and keep the corpus for later runs
     #[arg(long, value_name = "SECONDS")]
     fuzz_time: Option<u64>,
+    /// Give each proof this many times its budget; 0 leaves proofs out [default: 1]
+    #[arg(long, value_name = "N")]
+    proof_effort: Option<u64>,
     /// Try this many mutants, where there are that many [default: none, or 300 for a certificate]
     #[arg(long, value_name = "N")]
     mutants: Option<u64>,
@@ -55,19 +58,22 @@ pub(crate) struct Depth {
 
 impl Depth {
     pub(crate) fn options(&self, selection: &Selection) -> shadowtest::Result<Options> {
-        let Self { seeds, runs, steps, mutations, fuzz_time, mutants, mutant_kind } = *self;
+        let Self { seeds, runs, steps, mutations, fuzz_time, proof_effort, mutants, mutant_kind } =
+            *self;
         let effort = Effort { seeds, runs, steps, mutations, time: fuzz_time };
-        Options { effort, mutants, mutant_kind, ..selection.options()? }.or_from_env()
+        Options { effort, proof_effort, mutants, mutant_kind, ..selection.options()? }.or_from_env()
     }
 
     pub(crate) fn flags(&self) -> Vec<(&'static str, String)> {
-        let Self { seeds, runs, steps, mutations, fuzz_time, mutants, mutant_kind } = *self;
+        let Self { seeds, runs, steps, mutations, fuzz_time, proof_effort, mutants, mutant_kind } =
+            *self;
         let numbers = [
             ("--seeds", seeds),
             ("--runs", runs),
             ("--steps", steps),
             ("--mutations", mutations),
             ("--fuzz-time", fuzz_time),
+            ("--proof-effort", proof_effort),
             ("--mutants", mutants),
         ];
         let numbers =

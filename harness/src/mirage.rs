@@ -30,7 +30,7 @@ impl Harness {
             (Arc::new(LazyLock::new(move || agent.run(&config.project))), self.rerun.into());
         let trials = names.into_iter().enumerate().map(|(at, name)| {
             let verdicts = verdicts.clone();
-            plan::trial(name, vec![Box::new(move || verdicts[at].clone())], &rerun)
+            plan::trial(name, vec![Box::new(move || verdicts[at].clone().map(|()| None))], &rerun)
         });
         libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
     }
@@ -43,7 +43,11 @@ pub(crate) fn self_tests(
 ) -> Vec<(String, Work)> {
     let trial = |test: SelfTest| {
         let (name, empty) = (format!("mirage::{test}"), read_as_empty.clone());
-        (name, Box::new(move || test.check().map(|reads| _ = empty.fetch_add(reads, Relaxed))) as _)
+        let check = move || {
+            empty.fetch_add(test.check()?, Relaxed);
+            Ok(None)
+        };
+        (name, Box::new(check) as Work)
     };
     SelfTest::all(recordings).map(trial).collect()
 }

@@ -17,8 +17,8 @@ use crate::Rerun;
 use crate::mirage::self_tests;
 use crate::port::PortTrials;
 
-/// A trial's work, which fails with a report.
-pub(crate) type Work = Box<dyn FnOnce() -> Result<(), String> + Send>;
+/// A trial's work. It fails with a report, and may pass with the reason why it is to be ignored.
+pub(crate) type Work = Box<dyn FnOnce() -> Result<Option<String>, String> + Send>;
 
 pub(crate) struct Plan {
     pub(crate) trials: Vec<Trial>,
@@ -64,10 +64,17 @@ impl Plan {
 
 pub(crate) fn trial(name: String, checks: Vec<Work>, rerun: &Arc<Rerun>) -> Trial {
     let (rerun, trial) = (rerun.clone(), name.clone());
-    Trial::test(name, move || {
-        let reports: Vec<_> = checks.into_iter().filter_map(|check| check().err()).collect();
+    Trial::ignorable_test(name, move || {
+        let (mut reports, mut completion) = (Vec::new(), Completion::Completed);
+        for check in checks {
+            match check() {
+                Ok(None) => {}
+                Ok(Some(reason)) => completion = Completion::ignored_with(reason),
+                Err(report) => reports.push(report),
+            }
+        }
         if reports.is_empty() {
-            return Ok(());
+            return Ok(completion);
         }
         Err(format!("{}\n\nTo run it again:\n  {}", reports.join("\n\n"), rerun.of(&trial)).into())
     })
@@ -85,7 +92,10 @@ fn gather(
     let exact = arguments.filter.as_deref().filter(|_| arguments.exact);
     for check in replays.checks() {
         let (name, replays) = (replays.name(check), replays.clone());
-        checks.add(name, Box::new(move || replays.run(check).map_err(|failure| failure.report)));
+        checks.add(
+            name,
+            Box::new(move || replays.run(check).map(|()| None).map_err(|failure| failure.report)),
+        );
     }
 
     let ports = config.ports.iter().map(|spec| {
@@ -103,7 +113,9 @@ fn gather(
         let (port, arguments) = (port.clone(), arguments.clone());
         checks.add(
             format!("summary::{}", port.name()),
-            Box::new(move || port.summarise(&arguments).map_err(|failure| failure.report)),
+            Box::new(move || {
+                port.summarise(&arguments).map(|()| None).map_err(|failure| failure.report)
+            }),
         );
     }
     if checks.named.is_empty() {

@@ -46,18 +46,22 @@ impl PortTrials {
         &self.suite.spec.name
     }
 
-    /// All the port's trials but the summary. Mutants must be generated to be listed, so they are
+    /// All the port's trials but the summary. Listing proofs or mutants takes work, so they are
     /// left out when `exact` names a trial of another kind.
     pub(crate) fn trials(self: &Arc<Self>, exact: Option<&str>) -> Vec<(String, Work)> {
         let trial = |check: Check| {
             let port = self.clone();
             let run = move || {
                 port.started.store(true, Ordering::Relaxed);
-                port.suite.run(check).map_err(|failure| failure.report)
+                port.suite.run(check).map_err(|failure| failure.report)?;
+                Ok(port.suite.ignored(check))
             };
             (self.suite.name(check), Box::new(run) as Work)
         };
         let mut trials: Vec<_> = self.suite.checks().map(trial).collect();
+        if exact.is_none_or(|name| name.starts_with("prove::")) {
+            trials.extend(self.suite.proof_checks().map(trial));
+        }
         match exact
             .is_none_or(|name| name.starts_with("mutant::"))
             .then(|| self.suite.mutant_checks())
@@ -114,6 +118,7 @@ impl PortTrials {
         }
         let [seeds, mutations] = &fuzzed;
         text += &report::fuzz_summary(seeds, mutations, port);
+        text += &report::proof_summary(&suite.proofs.results(), port);
         text += &report::mutant_summary(&suite.mutants.score(&suite.spec.mutants), &port.name);
         for (mutant, outcome) in suite.mutants.outcomes().filter(|_| in_full) {
             if let MutantOutcome::Caught(caught_by) = outcome {

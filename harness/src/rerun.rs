@@ -57,6 +57,7 @@ const OPTIONS: &[&str] = &[
     "RUNS",
     "STEPS",
     "MUTATIONS",
+    "PROOF_EFFORT",
 ];
 
 fn quote(word: &str) -> Cow<'_, str> {

@@ -14,6 +14,8 @@ use tempfile::TempDir;
 
 pub(crate) const VAULT: &str = "0x5FbDB2315678afecb367f032d93F642f64180aa3";
 
+const DEPTHS: [&str; 3] = ["SHADOWTEST_SEEDS", "SHADOWTEST_MUTATIONS", "SHADOWTEST_PROOF_EFFORT"];
+
 /// The worked example's recordings, served.
 pub(crate) static EXAMPLE_NODE: LazyLock<Server> = LazyLock::new(|| serve(&example()));
 
@@ -91,8 +93,8 @@ impl Sandbox {
 
     pub(crate) fn shadowtest(&self, arguments: &[&str]) -> Command {
         let mut command = self.command(env!("CARGO_BIN_EXE_shadowtest"));
-        // Fuzzing has tests of its own, which turn it on.
-        command.args(arguments).env("SHADOWTEST_SEEDS", "0").env("SHADOWTEST_MUTATIONS", "0");
+        // Fuzzing and proofs have tests of their own, which turn them on.
+        command.args(arguments).envs(DEPTHS.map(|variable| (variable, "0")));
         command
     }
 
@@ -104,6 +106,11 @@ impl Sandbox {
                 .env_remove("SHADOWTEST_SEEDS")
                 .env_remove("SHADOWTEST_MUTATIONS"),
         )
+    }
+
+    /// Runs `shadowtest test` with proofs and fuzzing as they are by default.
+    pub(crate) fn prove(&self, arguments: &[&str]) -> Ran {
+        Ran::of(self.command(env!("CARGO_BIN_EXE_shadowtest")).arg("test").args(arguments))
     }
 
     pub(crate) fn run(&self, arguments: &[&str]) -> Ran {

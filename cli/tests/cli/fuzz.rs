@@ -78,7 +78,7 @@ fn a_seed_gives_the_same_result_on_any_number_of_threads() {
             .passes();
         ran.stdout.split_once("under fuzzing").unwrap().1.to_owned()
     };
-    assert!(totals("1").contains("22,378 generated calls"));
+    assert!(totals("1").contains("22,367 generated calls"), "{}", totals("1"));
     assert_eq!(totals("1"), totals("3"));
 }
 

@@ -227,6 +227,9 @@ fn a_constant_in_place_of_an_unknown_variable_is_a_gap_that_a_node_closes() {
     let upgrade = Upgrade::of("StoredDecimals");
     upgrade.choose("ConstantDecimals", "").is("incomplete").says("may differ only because");
     upgrade.with_node_is("passed");
+    // A proof covers any storage, but for a variable that nothing can write.
+    let proved = upgrade.sandbox.prove(&["--rpc-url", &upgrade.anvil.url]).passes();
+    proved.says("given storage[1] == 0x12, which neither code can change");
 }
 
 #[test]

@@ -22,6 +22,7 @@ mod mirage;
 mod mutants;
 mod packs;
 mod parsers;
+mod proofs;
 mod saved;
 mod serve;
 mod surroundings;

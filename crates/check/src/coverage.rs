@@ -135,6 +135,23 @@ impl Coverage {
         })
     }
 
+    /// Where each branch of `code` leads that was come to and not taken, if nothing else led there.
+    pub(crate) fn untaken(&self, code: &Bytecode) -> Vec<usize> {
+        let Some((_, flags)) = self.codes.iter().find(|(known, _)| known.0 == *code) else {
+            return Vec::new();
+        };
+        let program = Program::new(code);
+        let branches = program
+            .instructions
+            .windows(2)
+            .filter(|it| it[1].opcode == JUMPI && flags[it[1].pc] != 0);
+        let ways = branches.flat_map(|it| {
+            let target = program.pushed(&it[0]).and_then(|to| program.destination(to));
+            target.map(|at| program.instructions[at].pc).into_iter().chain([it[1].pc + 1])
+        });
+        ways.filter(|pc| flags.get(*pc) == Some(&0)).collect()
+    }
+
     /// The figures. Functions are those of each code's dispatcher, and any that are `declared`.
     pub fn figures(&self, declared: impl IntoIterator<Item = Selector>) -> Covered {
         let mut covered =

@@ -57,6 +57,11 @@ impl EntryPoint {
         }
     }
 
+    /// The entry point whose proof covers it. That of the fallback covers empty calldata too.
+    pub(crate) fn as_proved(self) -> Self {
+        if self == Self::Receive { Self::Fallback } else { self }
+    }
+
     /// Its name in reports, which the manifest's `untested` also takes.
     pub fn name(self, abi: &Abi) -> String {
         match self {

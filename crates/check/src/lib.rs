@@ -14,9 +14,11 @@ pub mod fuzz;
 mod judge;
 pub mod mutant;
 mod port;
+pub mod proof;
 pub mod report;
 mod results;
 mod shadow;
+mod solver;
 mod spec;
 mod suite;
 #[cfg(test)]
@@ -36,6 +38,8 @@ pub use self::shadow::{
     FunctionGas, GasProfile, Headroom, OpcodeGas, Shadow, ShadowRunner, Summary, shadow,
 };
 pub use self::spec::{PortSpec, PortTable, parse_target};
-pub use self::suite::{Check, Fuzzing, Mutants, ProgressListener, Replays, Shadows, Skip, Suite};
+pub use self::suite::{
+    Check, Fuzzing, Mutants, ProgressListener, Proofs, Replays, Shadows, Skip, Suite,
+};
 pub use self::trace::{End, Frame, Observable, Reader, Trace};
 pub use self::verdict::{Failure, Verdict};

@@ -7,11 +7,13 @@ use serde_with::As;
 use shadowtest_evm::abi::Abi;
 use shadowtest_evm::{Error, Result};
 use shadowtest_recording::{Pasted, Target};
+use shadowtest_symbolic::Assumption;
 
 use crate::build::{Artifact, Build, CodeSource};
 use crate::fuzz::FuzzSpec;
 use crate::mutant::MutantSpec;
-use crate::port::{Accept, CallSpec, Port};
+use crate::port::{Accept, Assume, CallSpec, Port};
+use crate::proof::ProofSpec;
 
 /// A port as the manifest and the options describe it. Nothing has been built yet.
 #[derive(Clone, Debug)]
@@ -30,6 +32,10 @@ pub struct PortSpec {
     pub migration: Vec<CallSpec>,
     /// The differences that are intended.
     pub accepts: Vec<Accept>,
+    /// What its proofs may take for granted.
+    pub assumptions: Vec<Assumption>,
+    /// How much work its proofs may take.
+    pub proofs: ProofSpec,
     /// How it is fuzzed.
     pub fuzz: FuzzSpec,
     /// Its mutants.
@@ -51,6 +57,10 @@ pub struct PortTable {
     migration: Vec<CallSpec>,
     #[serde(default)]
     accept: Vec<Accept>,
+    #[serde(default)]
+    assume: Vec<Assume>,
+    #[serde(default)]
+    proofs: ProofSpec,
     #[serde(default)]
     fuzz: FuzzSpec,
     #[serde(default)]
@@ -101,6 +111,12 @@ impl PortTable {
         {
             return refuse(&format!("marks the mutant `{mutant}` equivalent without a reason"));
         }
+        let assumptions = match self.assume.iter().map(Assume::parse).collect() {
+            Ok(assumptions) => assumptions,
+            Err(cause) => {
+                return refuse(&format!("has an assumption that cannot be read: {cause}"));
+            }
+        };
         // Marks of equivalent mutants are about the manifest's code, so `--runtime` drops them.
         let equivalent =
             self.mutants.equivalent.into_iter().filter(|_| runtime.is_none()).collect();
@@ -113,6 +129,8 @@ impl PortTable {
             constructor: self.constructor,
             migration: self.migration,
             accepts: self.accept,
+            assumptions,
+            proofs: self.proofs,
             mutants,
             fuzz: self.fuzz.within(base, code_file),
         })
@@ -163,6 +181,7 @@ impl PortSpec {
             name: self.name.clone(),
             target: self.target,
             accepts: self.accepts.clone(),
+            assumptions: self.assumptions.clone(),
             migration: migration.collect::<Result<_>>()?,
             constructor,
             patch: None,

@@ -11,6 +11,7 @@ use crate::fuzz::Totals;
 use crate::judge::Alignment;
 use crate::mutant::MutantOutcome;
 use crate::port::Port;
+use crate::proof::{Proof, ProofCounts};
 use crate::report;
 use crate::shadow::{Shadow, Summary};
 use crate::suite::Suite;
@@ -90,6 +91,7 @@ pub(super) fn facts(suite: &Suite, conclusion: &Conclusion, command: &str) -> Re
         "failures": { "count": failures.len(), "ofPort": of_port, "differing": differing, "listed": listed.collect_vec() },
         "neverSucceeded": never_succeeded.map(|entry| entry.name(&port.abi)).sorted().collect_vec(),
         "untested": untested.collect_vec(),
+        "proofs": proofs(suite, port),
         "shadow": shadow(&summary),
         "accepted": accepted.collect_vec(),
         "gas": gas(&summary, port),
@@ -107,6 +109,21 @@ pub(super) fn facts(suite: &Suite, conclusion: &Conclusion, command: &str) -> Re
         "mutants": mutants(suite),
         "traces": traces(suite, port)?,
     }))
+}
+
+fn proofs(suite: &Suite, port: &Port) -> Value {
+    let results = suite.proofs.results();
+    let functions = results.iter().map(|(entry, proof)| (proof, entry.name(&port.abi)));
+    let functions = functions.sorted_by_key(|(proof, name)| (proof.is_proved(), name.clone())).map(|(proof, name)| {
+        let bound = if let Proof::Bounded(times, _) = proof { Some(times) } else { None };
+        json!({ "function": name, "result": proof.result(), "loopBound": bound, "remark": proof.remark() })
+    });
+    let mut facts = json!(results.iter().map(|it| it.1).collect::<ProofCounts>());
+    facts["functions"] = functions.collect();
+    facts["assumptions"] = port.assumptions.iter().map(ToString::to_string).collect();
+    facts["account"] = json!(suite.proofs.address());
+    facts["effort"] = json!(suite.spec.proofs.effort());
+    facts
 }
 
 fn shadow(summary: &Summary) -> Value {
@@ -175,7 +192,10 @@ fn mutants(suite: &Suite) -> Value {
             MutantOutcome::Caught(_) => return None,
             MutantOutcome::Missed => ("missed", None),
             MutantOutcome::Unreached => ("unreached", None),
-            MutantOutcome::Equivalent(reason) => ("equivalent", Some(reason)),
+            MutantOutcome::Equivalent(reason) => ("equivalent", Some(&reason[..])),
+            MutantOutcome::ProvedEqual => {
+                ("equivalent", Some("It is proved to do what the port does."))
+            }
         };
         Some(json!({ "name": mutant.name, "fate": outcome, "reason": reason, "diff": mutant.diff }))
     });
@@ -187,6 +207,7 @@ fn mutants(suite: &Suite) -> Value {
         "missed": score.missed,
         "unreached": score.unreached,
         "equivalent": score.equivalent,
+        "provedEqual": score.proved_equal,
         "staleMarks": score.stale_marks.iter().map(|(name, why)| json!({ "name": name, "why": why.to_string() })).collect_vec(),
         "caught": caught.collect_vec(),
         "survivors": survivors.collect_vec(),

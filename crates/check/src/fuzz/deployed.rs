@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use alloy_primitives::Address;
 use revm::bytecode::Bytecode;
 use shadowtest_evm::{Error, EvmEnv, Result, bytecode};
 use shadowtest_recording::{Backfill, RecordingSet, Target};
@@ -11,15 +12,15 @@ use super::spec::FuzzSpec;
 use crate::build::Artifact;
 
 #[derive(Debug)]
-pub(super) struct Deployed {
-    pub(super) code: Bytecode,
+pub(crate) struct Deployed {
+    pub(crate) code: Bytecode,
     pub(super) recorded: Option<RecordedState>,
-    pub(super) rules: Arc<EvmEnv>,
+    pub(crate) rules: Arc<EvmEnv>,
 }
 
 impl Deployed {
     /// The code comes from a file, or else from `recordings`, or else from a node.
-    pub(super) fn find(
+    pub(crate) fn find(
         spec: &FuzzSpec,
         target: Target,
         recordings: &RecordingSet,
@@ -59,6 +60,16 @@ impl Deployed {
             }
         };
         Ok(Self { code, recorded, rules: target.newest_rules(recordings) })
+    }
+
+    /// The account on whose recorded state fuzzing runs.
+    pub(crate) fn account(&self) -> Option<Address> {
+        self.recorded.as_ref().map(|recorded| recorded.contract)
+    }
+
+    /// Whether the recordings show the code running on another account's storage.
+    pub(crate) fn is_delegated_to(&self) -> bool {
+        self.recorded.as_ref().is_some_and(|it| it.contract != it.implementation)
     }
 
     /// The recorded state, if sequences start from it. A manifest's world takes its place, except

@@ -1,6 +1,7 @@
 //! One call on both codes. Runs that plainly agree are let through, and any others go before the
 //! same judge as a real transaction.
 
+mod assumptions;
 mod compared;
 mod gas;
 #[cfg(test)]
@@ -164,6 +165,10 @@ impl<'a> DifferentialExecutor<'a> {
                 &self.env,
             );
             compared.failure = self.extension.broken_invariant(&transition).map(Cause::Invariant);
+        }
+        if compared.failure.is_none() && compared.succeeds() && !self.port.assumptions.is_empty() {
+            compared.failure =
+                self.broken_assumption(worlds, step, tx, &port.outcome, port_seen.frames)?;
         }
         Ok(compared)
     }

@@ -10,6 +10,7 @@ use alloy_primitives::map::HashMap;
 use alloy_primitives::{Address, U256, hex, uint};
 use itertools::Itertools;
 use shadowtest_evm::{Result, Sides, Unknown};
+use shadowtest_symbolic::Layout;
 
 use super::Step;
 use super::executor::{ComparedCall, DifferentialExecutor};
@@ -18,7 +19,7 @@ use super::feedback::Feedback;
 use super::initial_state::{Basis, is_hash};
 use super::search::SLOW_GAS;
 use crate::judge::{Fault, Worlds};
-use crate::port::{Layout, mappings_of};
+use crate::port::mappings_of;
 use crate::trace::{End, Trace};
 use crate::verdict::Verdict;
 
@@ -299,9 +300,16 @@ fn confirm(
     else {
         return Ok(None);
     };
-    let steps = [call.history, std::slice::from_ref(call.step)].concat();
-    let Some(failure) = Counterexample::of(&mut executor, steps)? else { return Ok(None) };
-    let mut doubt = executor.shrink(failure.steps)?;
+    let mut steps = [call.history, std::slice::from_ref(call.step)].concat();
+    let Some((at, mut worlds, Cause::Differs(_))) = executor.first_failure(&mut steps, &mut 0)?
+    else {
+        return Ok(None);
+    };
+    if executor.rules_out(&mut worlds, &steps[at])? {
+        return Ok(None);
+    }
+    steps.truncate(at + 1);
+    let mut doubt = executor.shrink(steps)?;
     doubt.verdict = Verdict::Incomplete;
     Ok(Some(doubt))
 }

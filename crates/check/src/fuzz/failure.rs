@@ -70,6 +70,8 @@ pub enum Cause {
     Differs(Box<Judged>),
     /// The invariant with this name does not hold.
     Invariant(String),
+    /// An assumption of the manifest does not hold. This says which, and when.
+    Assumption(String),
 }
 
 impl Counterexample {
@@ -87,7 +89,7 @@ impl Counterexample {
             Cause::Differs(judged) => {
                 Some(foundry::test(executor, &steps, &noted, judged, worlds.deployed()))
             }
-            Cause::Invariant(_) => None,
+            Cause::Invariant(_) | Cause::Assumption(_) => None,
         };
         let stand_ins = noted.iter().flat_map(|it| it.accounts.iter().copied()).unique().collect();
         let signers = noted.iter().flat_map(|it| &it.forged).map(|it| Address::from_word(it[2]));
@@ -98,7 +100,11 @@ impl Counterexample {
         let mut invented = initial.invented.clone();
         invented.retain(|unknown, _| read.knows(*unknown) || migrated.clone().contains(unknown));
         Ok(Some(Box::new(Self {
-            verdict: Verdict::Differs,
+            verdict: if matches!(cause, Cause::Assumption(_)) {
+                Verdict::Incomplete
+            } else {
+                Verdict::Differs
+            },
             world: initial.name.clone(),
             basis: initial.basis,
             names: initial.names.clone(),

@@ -8,6 +8,7 @@ use alloy_primitives::{B256, keccak256};
 use itertools::Itertools;
 use shadowtest_evm::{Error, Result, Sides, Unknown, World, lock};
 use shadowtest_recording::{Backfill, RecordingSet};
+use shadowtest_symbolic::Problem;
 
 use super::deployed::Deployed;
 use super::executor::DifferentialExecutor;
@@ -19,7 +20,7 @@ use super::saved::Saved;
 use super::search::Search;
 use super::spec::FuzzSpec;
 use super::totals::Totals;
-use super::{Fuzzed, saved};
+use super::{Fuzzed, saved, witness};
 use crate::entry_point::{EntryPoint, Functions};
 use crate::port::{Port, Unplaced};
 use crate::verdict::Verdict;
@@ -42,12 +43,19 @@ pub struct Fuzzer {
     pub port: Arc<Port>,
     pub(super) spec: FuzzSpec,
     pub(super) extension: Extension,
-    deployed: Deployed,
+    deployed: Arc<Deployed>,
     /// The functions of each code.
     functions: Sides<Functions>,
     /// Only a recorded world has state to fetch.
     fetcher: Option<Mutex<Fetcher>>,
     known: Mutex<Arc<BuiltStates>>,
+}
+
+/// What proofs have covered in full, and what they have not.
+#[derive(Debug, Default)]
+pub(crate) struct Proved {
+    pub(crate) entries: Vec<EntryPoint>,
+    pub(crate) others: Vec<Problem>,
 }
 
 /// The worlds, and the fetched state that they were built with.
@@ -67,6 +75,16 @@ impl Fuzzer {
         extension: Extension,
     ) -> Result<Self> {
         let deployed = Deployed::find(spec, port.target, recordings, backfill)?;
+        Self::against(deployed.into(), spec, port, backfill, extension)
+    }
+
+    pub(crate) fn against(
+        deployed: Arc<Deployed>,
+        spec: &FuzzSpec,
+        port: Arc<Port>,
+        backfill: &Backfill,
+        extension: Extension,
+    ) -> Result<Self> {
         let functions = Sides::new(
             Functions::of([&deployed.code], []),
             Functions::of([&port.artifact.runtime], port.declared()),
@@ -94,11 +112,22 @@ impl Fuzzer {
     /// Runs the failures that this seed has saved, and then its sequences. A new failure is saved.
     /// With `for_mutants`, the result also holds the corpus.
     pub fn seed(&self, seed: u64, for_mutants: bool) -> Result<Fuzzed> {
+        self.seed_beside(&Proved::default(), seed, for_mutants)
+    }
+
+    /// As [`Self::seed`], with more of the calls going to what is not `proved`.
+    pub(crate) fn seed_beside(
+        &self,
+        proved: &Proved,
+        seed: u64,
+        for_mutants: bool,
+    ) -> Result<Fuzzed> {
         let mut restarts = 0..MAX_RESTARTS;
         let deadline = self.spec.time().map(|time| Instant::now() + time);
         let mut fuzzed = loop {
             let known = self.known();
-            let (fuzzed, lacks) = self.search(&known.groups, seed, for_mutants, deadline)?;
+            let (fuzzed, lacks) =
+                self.search(&known.groups, proved, seed, for_mutants, deadline)?;
             if restarts.next().is_none() || !self.learn(&known, lacks, fuzzed.failure.is_some())? {
                 break fuzzed;
             }
@@ -145,6 +174,7 @@ impl Fuzzer {
     fn search(
         &self,
         groups: &[InitialStates],
+        proved: &Proved,
         seed: u64,
         for_mutants: bool,
         deadline: Option<Instant>,
@@ -166,13 +196,18 @@ impl Fuzzer {
         fuzzed.totals.coverage.actual.exercised.add_migrations(&placement.migrations);
         fuzzed.totals.accepted.extend(placement.accepted.iter().map(|at| (*at, 1)));
         first.count_reads(self.is_online());
+        first.neglect(&proved.entries);
         first.progress.show_as(format!("fuzz::{}::seed_{seed}", port.name));
         let kept = KeptCorpus::of(port.target, &self.deployed.code);
         first.recalled = kept.as_ref().map(|it| it.read(main, is_own)).unwrap_or_default();
         // Unless the user has said how much to do, a search goes on while it finds new branches.
         let run = |search: &mut Search<'_>, first: u64, fuzzed: &mut Fuzzed| {
             search.run(first, for_mutants, fuzzed)?;
-            let extends = !self.spec.has_runs() && search.states.group == 0;
+            let is_settled = !proved.entries.is_empty()
+                && proved.others.is_empty()
+                && !for_mutants
+                && !search.has_wants();
+            let extends = !self.spec.has_runs() && search.states.group == 0 && !is_settled;
             for _ in (0..MAX_EXTENSIONS).filter(|_| extends) {
                 if fuzzed.failure.is_none() && search.is_growing(calls / 4) {
                     search.run(calls / 4, for_mutants, fuzzed)?;
@@ -181,6 +216,18 @@ impl Fuzzer {
             Ok::<_, Error>(())
         };
         run(&mut first, calls, &mut fuzzed)?;
+        if fuzzed.failure.is_none() && !proved.others.is_empty() {
+            let untaken = fuzzed.totals.coverage.expected.untaken(&self.deployed.code);
+            let own = untaken
+                .into_iter()
+                .unique()
+                .skip(seed as usize)
+                .step_by(self.spec.seeds().max(1) as usize);
+            first.recalled = witness::leading_to(main, port, &proved.others, &own.collect_vec());
+            if !first.recalled.is_empty() {
+                first.run(calls / 8, for_mutants, &mut fuzzed)?;
+            }
+        }
         if deadline.is_some() {
             if fuzzed.failure.is_none() {
                 first.progress.deadline = deadline;

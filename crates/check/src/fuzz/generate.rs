@@ -166,6 +166,30 @@ impl<'a> Generator<'a> {
         }
     }
 
+    /// Gives `step` the arguments of an `earlier` call that have the same types, in their order, and
+    /// one of its parties as the sender. That is how a call usually undoes another.
+    pub(super) fn mirror(&mut self, earlier: &Step, step: &mut Step) {
+        let mut words = self.targets.words(earlier);
+        let party = words
+            .iter()
+            .find(|(_, kind)| *kind == WordKind::Address)
+            .filter(|_| self.rng.one_in(2));
+        let sender = party.map_or(earlier.from, |it| {
+            Address::from_word(calldata::read(&earlier.input, it.0).into())
+        });
+        if self.may_send(sender) {
+            step.from = sender;
+        }
+        for (at, kind) in
+            self.targets.words(step).into_iter().filter(|it| it.1 != WordKind::Position)
+        {
+            if let Some(same) = words.iter().position(|it| it.1 == kind) {
+                let word = calldata::read(&earlier.input, words.remove(same).0);
+                edit(&mut step.input, |input| calldata::write(input, at, word));
+            }
+        }
+    }
+
     /// Cuts a call short, pads it, or dirties one of its words.
     pub(super) fn malform(&mut self, step: &mut Step) {
         let mut narrow = self.targets.words(step);

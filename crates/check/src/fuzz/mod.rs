@@ -37,13 +37,16 @@ mod targets;
 mod tests;
 mod totals;
 mod variant;
+mod witness;
 
 pub use shadowtest_evm::exec::Delivery;
 
 pub(crate) use self::block::BlockFuzzer;
+pub(crate) use self::deployed::Deployed;
 pub use self::extension::{Extension, Scene, Transition};
 pub use self::failure::{Cause, Counterexample};
 pub use self::fuzzer::Fuzzer;
+pub(crate) use self::fuzzer::Proved;
 pub use self::initial_state::Basis;
 pub(crate) use self::sequence::CallSequence;
 pub use self::spec::{Effort, FuzzSpec};
@@ -52,6 +55,7 @@ pub use self::step::{Answer, BlockFields, Callback, Step};
 pub use self::strategy::{SequenceTree, Sequences};
 pub use self::totals::{Tally, Totals};
 pub(crate) use self::variant::{CorpusSequence, PreparedSequence};
+pub(crate) use self::witness::{Need, Refutation, Unreached};
 
 /// What came of one seed, or of mutating one transaction.
 #[derive(Debug, Default)]

@@ -108,6 +108,8 @@ struct FunctionStats {
     /// How often one of its calls has been tried for repeating.
     repeated: u8,
     takes_ether: bool,
+    /// Whether it is called less often, since it is proved and others are not.
+    is_neglected: bool,
     /// One bit for each number of writes that a call has made, with zero and with non-zero output.
     shapes: u64,
     /// Calls that succeeded and changed something, to be varied.
@@ -275,6 +277,23 @@ impl<'a> Search<'a> {
         self.unsolved = entries.cloned().collect();
         (self.attempts, self.solver_calls, self.calls) = (HashMap::default(), 0, 0);
         self.last_branch = 0;
+    }
+
+    pub(super) fn has_wants(&self) -> bool {
+        !self.sought.is_empty()
+    }
+
+    /// Calls these `proved` entry points less often, unless they are all that there is to call.
+    pub(super) fn neglect(&mut self, proved: &[EntryPoint]) {
+        let targets = &self.states.targets;
+        let proved = proved
+            .iter()
+            .filter_map(|entry| targets.position_of(*entry))
+            .filter(|at| *at < targets.own)
+            .collect_vec();
+        if proved.len() < targets.own {
+            proved.into_iter().for_each(|at| self.functions[at].is_neglected = true);
+        }
     }
 
     /// Whether a branch was taken for the first time within the last so many `calls`.

@@ -219,6 +219,14 @@ impl<E> Shrinker<'_, E> {
             let mut change = |change: fn(&mut Step)| {
                 self.attempt(|steps| steps.get_mut(at).into_iter().for_each(change))
             };
+            // A difference in a callback may need no call around it.
+            change(|step| {
+                if let Some(callback) =
+                    step.answers().iter().flat_map(|it| &it.callbacks).find(|it| it.to == step.to)
+                {
+                    (step.input, step.value) = (callback.input.clone(), callback.value);
+                }
+            })?;
             change(|step| step.reentry.clear())?;
             change(|step| step.origin = None)?;
             change(|step| cut(step, |length| length.saturating_sub(4) / 32 * 32 + 4))?;

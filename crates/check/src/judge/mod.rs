@@ -9,9 +9,10 @@ mod worlds;
 
 use std::collections::BTreeSet;
 
+use alloy_primitives::U256;
 use itertools::Itertools;
 use shadowtest_evm::exec::CallGas;
-use shadowtest_evm::{Result, Sides, Unknown};
+use shadowtest_evm::{Key, Result, Sides, Unknown};
 
 pub(crate) use self::alignment::frame_of;
 pub use self::alignment::{Alignment, Row};
@@ -40,6 +41,8 @@ pub struct Judged {
     pub guessed: BTreeSet<Unknown>,
     /// The port's entry points that its migration called.
     pub(crate) migrations: Vec<EntryPoint>,
+    /// What its migration wrote.
+    pub(crate) migrated: Vec<(Key, U256)>,
 }
 
 /// The ways to pass.
@@ -94,7 +97,9 @@ impl Judge<'_> {
         let guessed = guessed(self.placement, &deployed, &port);
         let runs = Sides::new(deployed, port);
         let (verdict, migrations) = (Ok(Pass::Identical), self.placement.migrations.clone());
-        let mut judged = Judged { verdict, runs, experiment: None, accepted, guessed, migrations };
+        let migrated = self.placement.writes.clone();
+        let mut judged =
+            Judged { verdict, runs, experiment: None, accepted, guessed, migrations, migrated };
         if findings.is_empty() && starved.is_none() {
             let fault = self.changed_call_gas(&judged.runs.expected, &judged.runs.actual)?;
             judged.verdict = fault.map_or(Ok(Pass::Identical), Err);

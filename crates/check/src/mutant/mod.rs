@@ -71,6 +71,8 @@ pub enum MutantOutcome {
     Unreached,
     /// Nothing noticed, and the manifest gives this reason why nothing could.
     Equivalent(String),
+    /// It is proved to do what the port does.
+    ProvedEqual,
 }
 
 /// The check that caught a mutant.
@@ -84,6 +86,8 @@ pub enum CaughtBy {
     Invariant,
     /// A mutated real transaction.
     MutatedTransaction,
+    /// A call that a proof found.
+    Proof,
 }
 
 /// Counts of mutants by their outcome.
@@ -95,8 +99,10 @@ pub struct Score {
     pub missed: usize,
     /// Mutants whose change never ran.
     pub unreached: usize,
-    /// Mutants that the manifest marks as equivalent.
+    /// Mutants that are proved equivalent, or that the manifest marks so.
     pub equivalent: usize,
+    /// How many of those are proved.
+    pub proved_equal: usize,
     /// The manifest's marks of equivalence that are out of date.
     pub stale_marks: BTreeMap<String, Staleness>,
 }
@@ -149,8 +155,13 @@ impl Mutant {
         Ok(stale.into_iter().collect())
     }
 
+    /// The offset of the one instruction that it changes, if it is a bytecode mutant.
+    pub(crate) fn instruction(&self) -> Option<usize> {
+        self.offsets.first().copied().filter(|_| matches!(self.change, Change::Patch(_)))
+    }
+
     /// The port with this change.
-    fn apply(&self, port: &Port) -> Port {
+    pub(crate) fn apply(&self, port: &Port) -> Port {
         match &self.change {
             Change::Patch(patch) => port.patched(patch.clone()),
             Change::Rebuilt(artifact) => port.rebuilt(Artifact::clone(artifact)),
@@ -176,11 +187,12 @@ impl Score {
             MutantOutcome::Caught(caught_by) => self.caught.entry(*caught_by).or_default(),
             MutantOutcome::Missed => &mut self.missed,
             MutantOutcome::Unreached => &mut self.unreached,
-            MutantOutcome::Equivalent(_) => &mut self.equivalent,
+            MutantOutcome::Equivalent(_) | MutantOutcome::ProvedEqual => &mut self.equivalent,
         } += 1;
+        self.proved_equal += usize::from(*outcome == MutantOutcome::ProvedEqual);
     }
 
-    /// The caught mutants, out of all that are not marked as equivalent.
+    /// The caught mutants, out of all that are not equivalent.
     pub fn ratio(&self) -> crate::coverage::Ratio {
         let part = self.caught.values().sum();
         crate::coverage::Ratio { part, whole: part + self.missed + self.unreached }
@@ -203,6 +215,7 @@ impl fmt::Display for CaughtBy {
             Self::Fuzzing => "fuzzing",
             Self::Invariant => "an invariant",
             Self::MutatedTransaction => "a mutated real transaction",
+            Self::Proof => "proof",
         })
     }
 }

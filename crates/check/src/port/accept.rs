@@ -8,6 +8,7 @@ use serde::Deserialize;
 use shadowtest_evm::abi::{check_signature, function};
 use shadowtest_evm::ensure;
 use shadowtest_evm::exec::Call;
+use shadowtest_symbolic::{Layout, Tolerance};
 use toml::Value;
 
 use crate::calldata::Form;
@@ -51,14 +52,8 @@ enum Scope {
     NewFunction(Selector),
     /// That no check got a call of it to succeed.
     Untested(EntryPoint),
-}
-
-/// The order in which a compiler hashes a mapping's key and its slot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Layout {
-    Solidity,
-    Vyper,
+    /// That its proof finds a difference, but only from a state or an input that nobody has reached.
+    Unproved(EntryPoint),
 }
 
 impl Accept {
@@ -126,6 +121,27 @@ impl Accept {
         self.scope == Scope::Untested(entry)
     }
 
+    /// The entry point whose proof it lets stay open, if it is of that kind.
+    pub(crate) fn unproved(&self) -> Option<EntryPoint> {
+        if let Scope::Unproved(entry) = self.scope { Some(entry) } else { None }
+    }
+
+    /// Adds what it accepts in calls of `entry` to a proof's `tolerance`.
+    pub(crate) fn extend(&self, tolerance: &mut Tolerance, entry: EntryPoint) {
+        let called = |selector| entry == EntryPoint::Function(selector);
+        match self.scope {
+            Scope::Revert(selector) => tolerance.revert |= called(selector),
+            Scope::RevertPadding(selector) => {
+                tolerance.revert_padding |= selector.is_none_or(called)
+            }
+            Scope::Returns(selector) => tolerance.returns |= called(selector),
+            Scope::Event(topic) => tolerance.events.push(topic),
+            Scope::Slot(slot) => tolerance.slots.push(slot),
+            Scope::Mapping(slot, layout) => tolerance.mappings.push((slot, layout)),
+            _ => {}
+        }
+    }
+
     pub(crate) fn covers_reader(&self, reader: &Reader) -> bool {
         self.scope == Scope::Reader(reader.address)
     }
@@ -160,7 +176,7 @@ impl TryFrom<toml::Table> for Accept {
     type Error = String;
 
     fn try_from(mut table: toml::Table) -> Result<Self, String> {
-        const KEYS: &str = "`revert`, `revert_padding`, `returns`, `event`, `slot`, `mapping`, `reader`, `untested`, `new_function`, `outgoing` or `calls`";
+        const KEYS: &str = "`revert`, `revert_padding`, `returns`, `event`, `slot`, `mapping`, `reader`, `untested`, `unproved`, `new_function`, `outgoing` or `calls`";
         let reason = table.remove("reason");
         let reason = reason.as_ref().and_then(Value::as_str).map(str::trim).unwrap_or_default();
         ensure!(!reason.is_empty(), "an accepted difference needs a `reason`");
@@ -190,6 +206,11 @@ impl TryFrom<toml::Table> for Accept {
             Ok(selector) => Ok(selector),
             Err(_) => function(&text).map(|function| function.selector()),
         };
+        let entry = || match text.trim_matches(['(', ')']) {
+            "fallback" => Ok(EntryPoint::Fallback),
+            "receive" => Ok(EntryPoint::Receive),
+            _ => selector().map(EntryPoint::Function),
+        };
         let number = || text.parse().map_err(|_| refuse("a number"));
         let scope = match key.as_str() {
             "revert" => Scope::Revert(selector()?),
@@ -209,11 +230,8 @@ impl TryFrom<toml::Table> for Accept {
                 )?,
             ),
             "new_function" => Scope::NewFunction(selector()?),
-            "untested" => Scope::Untested(match text.trim_matches(['(', ')']) {
-                "fallback" => EntryPoint::Fallback,
-                "receive" => EntryPoint::Receive,
-                _ => EntryPoint::Function(selector()?),
-            }),
+            "untested" => Scope::Untested(entry()?),
+            "unproved" => Scope::Unproved(entry()?.as_proved()),
             "slot" => Scope::Slot(number()?),
             "mapping" => Scope::Mapping(number()?, layout),
             "reader" => Scope::Reader(text.parse().map_err(|_| refuse("an address"))?),

@@ -1,6 +1,7 @@
 //! A port: new code, what it replaces, and how it may differ.
 
 mod accept;
+mod assume;
 mod call;
 mod patch;
 mod placement;
@@ -8,9 +9,11 @@ mod placement;
 use alloy_primitives::{B256, Bytes, Selector, keccak256};
 use shadowtest_evm::abi::Abi;
 use shadowtest_recording::Target;
+use shadowtest_symbolic::Assumption;
 
 pub use self::accept::Accept;
-pub(crate) use self::accept::{Layout, mappings_of};
+pub(crate) use self::accept::mappings_of;
+pub(crate) use self::assume::{Assume, CallState, Moment};
 pub use self::call::CallSpec;
 pub(crate) use self::call::Names;
 pub(crate) use self::patch::CodePatch;
@@ -31,6 +34,8 @@ pub struct Port {
     pub abi: Abi,
     /// The differences that are intended.
     pub accepts: Vec<Accept>,
+    /// What its proofs may take for granted, and the other checks hold it to.
+    pub assumptions: Vec<Assumption>,
     pub(crate) constructor: Option<(CallSpec, Bytes)>,
     pub(crate) migration: Vec<(CallSpec, Bytes)>,
     /// The change to its code, if it is a bytecode mutant.
@@ -40,9 +45,9 @@ pub struct Port {
 impl Port {
     /// A hash of all that its verdicts depend on, which is the same in any folder.
     pub(crate) fn fingerprint(&self) -> B256 {
-        let Self { target, artifact, accepts, constructor, migration, .. } = self;
+        let Self { target, artifact, accepts, assumptions, constructor, migration, .. } = self;
         let code = (artifact.runtime.hash_slow(), artifact.creation.as_ref().map(keccak256));
-        keccak256(format!("{:?}", (target, code, accepts, constructor, migration)))
+        keccak256(format!("{:?}", (target, code, accepts, assumptions, constructor, migration)))
     }
 
     /// The functions that it declares. Its dispatcher may have more.
@@ -80,6 +85,7 @@ impl Port {
             artifact,
             abi: Abi::default(),
             accepts: self.accepts.clone(),
+            assumptions: self.assumptions.clone(),
             constructor: self.constructor.clone(),
             migration: self.migration.clone(),
             patch: None,

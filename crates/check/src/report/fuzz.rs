@@ -8,6 +8,7 @@ use shadowtest_recording::report::{FETCH, count, list};
 
 use super::conclusion::untested_entries;
 use super::fault;
+use super::proofs::broken_assumption;
 use super::totals::{coverage, table};
 use crate::calldata::Form;
 use crate::fuzz::{
@@ -18,6 +19,27 @@ use crate::verdict::Verdict;
 
 /// The calls that lead to a failure, and what is wrong with the last.
 pub(crate) fn counterexample(failure: &Counterexample, port: &Port) -> String {
+    let doubt = match (failure.verdict, failure.invented.is_empty()) {
+        _ if !matches!(failure.cause, Cause::Differs(_)) => "",
+        (Verdict::Incomplete, true) => {
+            "the codes may differ only because state that nobody knows is taken for zero, after "
+        }
+        (Verdict::Incomplete, false) => {
+            "the codes agree only as long as state that nobody knows is taken for zero. With other \
+             values there, they differ after "
+        }
+        _ => "",
+    };
+    described(failure, port, doubt, &made_up(failure, port))
+}
+
+/// The calls of `failure` and what is wrong, between an `opening` and a word on its `state`.
+pub(super) fn described(
+    failure: &Counterexample,
+    port: &Port,
+    opening: &str,
+    state: &str,
+) -> String {
     let (mut calls, mut number) = (String::new(), 1);
     for (times, step) in failure.steps.iter().dedup_with_count() {
         let repeated = if times > 1 { format!("{times} times: ") } else { String::new() };
@@ -29,19 +51,10 @@ pub(crate) fn counterexample(failure: &Counterexample, port: &Port) -> String {
             judged.verdict.as_ref().err().map(|found| fault(&failure.before, judged, found, port))
         }
         Cause::Invariant(name) => Some(format!("the port breaks the invariant: {name}")),
-    };
-    let doubt = match (failure.verdict, failure.invented.is_empty()) {
-        (Verdict::Incomplete, true) => {
-            "the codes may differ only because state that nobody knows is taken for zero, after "
-        }
-        (Verdict::Incomplete, false) => {
-            "the codes agree only as long as state that nobody knows is taken for zero. With other \
-             values there, they differ after "
-        }
-        _ => "",
+        Cause::Assumption(assumption) => Some(broken_assumption(assumption)),
     };
     let mut text = format!(
-        "{doubt}{} {} from {}:\n{calls}\nIn the last, {}",
+        "{opening}{} {} from {}:\n{calls}\nIn the last, {}",
         failure.steps.len(),
         if failure.steps.len() == 1 { "call" } else { "calls" },
         failure.world,
@@ -60,7 +73,7 @@ pub(crate) fn counterexample(failure: &Counterexample, port: &Port) -> String {
     for (accounts, what) in made_up_accounts.into_iter().filter(|it| !it.0.is_empty()) {
         let _ = write!(text, "\n\n{what}: {:#x}", accounts.iter().format(", "));
     }
-    text += &made_up(failure, port);
+    text += state;
     for (address, name) in &failure.names {
         text = text.replace(&format!("{address:#x}"), name);
     }
@@ -122,7 +135,7 @@ fn made_up(failure: &Counterexample, port: &Port) -> String {
         }
         (Basis::Spare, _) => last_resort(failure, port),
     };
-    if failure.verdict == Verdict::Incomplete {
+    if failure.verdict == Verdict::Incomplete && matches!(failure.cause, Cause::Differs(_)) {
         text += "\n\nA node cannot settle a whole mapping. If the chain has never used a slot or a \
                  mapping, accept it with `new = true`, and name a mapping's `layout`.";
     } else if failure.basis == Basis::Recorded && !failure.files.is_empty() {

@@ -4,6 +4,7 @@ mod calls;
 mod conclusion;
 mod fuzz;
 mod mutants;
+mod proofs;
 mod totals;
 
 use std::fmt::Write;
@@ -23,6 +24,8 @@ pub(crate) use self::fuzz::counterexample;
 pub use self::fuzz::fuzz_summary;
 pub use self::mutants::mutant_summary;
 pub(crate) use self::mutants::{stale_mark, survivor};
+pub use self::proofs::proof_summary;
+pub(crate) use self::proofs::{broken_assumption, needs_preimage, unreached};
 #[cfg(feature = "certificate")]
 pub(crate) use self::totals::covered;
 pub use self::totals::{gas, opcode_gas, summary};

@@ -8,7 +8,9 @@ use crate::mutant::{Mutant, MutantOutcome, Score};
 /// Why a mutant's trial fails, or `None` if it passes.
 pub(crate) fn survivor(mutant: &Mutant, outcome: &MutantOutcome, port: &str) -> Option<String> {
     let what = match outcome {
-        MutantOutcome::Caught(_) | MutantOutcome::Equivalent(_) => return None,
+        MutantOutcome::Caught(_) | MutantOutcome::Equivalent(_) | MutantOutcome::ProvedEqual => {
+            return None;
+        }
         MutantOutcome::Missed => "no check notices this change",
         MutantOutcome::Unreached => "no input reaches this change",
     };
@@ -46,11 +48,16 @@ pub fn mutant_summary(score: &Score, port: &str) -> String {
         .map(|(name, why)| format!("  stale mark: {name:?} {why}\n"))
         .join("");
     format!(
-        "port {port} under mutation\n  {} caught, {} missed, {} unreached, {} equivalent: a score of {ratio}\n{}{stale}",
+        "port {port} under mutation\n  {} caught, {} missed, {} unreached, {} equivalent: a score of {ratio}\n{}{}{stale}",
         count(ratio.part),
         count(score.missed),
         count(score.unreached),
         count(score.equivalent),
-        if catchers.is_empty() { catchers } else { format!("  caught: {catchers}\n") }
+        if catchers.is_empty() { catchers } else { format!("  caught: {catchers}\n") },
+        if score.proved_equal == 0 {
+            String::new()
+        } else {
+            format!("  equivalent: {} by proof\n", count(score.proved_equal))
+        }
     )
 }

@@ -52,6 +52,7 @@ pub fn summary(
             None if untested.iter().any(|entry| port.untested(*entry) == Some(position)) => {
                 format!("accepted: {accept} ({})", accept.reason)
             }
+            None if accept.unproved().is_some() => continue,
             None => format!("accepted but matches nothing: {accept}"),
         });
     }

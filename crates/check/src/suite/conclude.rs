@@ -33,7 +33,9 @@ impl Conclusion {
         let mut failures = Vec::new();
         let (shadows, fuzzing) =
             suite.checks().partition(|check| matches!(check, Check::Shadow(_)));
-        for (kind, mut checks) in [("shadowing", shadows), ("fuzzing", fuzzing)] as [(_, Vec<_>); 2]
+        let proofs: Vec<_> = suite.proof_checks().collect();
+        for (kind, mut checks) in
+            [("shadowing", shadows), ("proving", proofs), ("fuzzing", fuzzing)]
         {
             skipped +=
                 checks.extract_if(.., |it| skip.is_some_and(|skip| skip(&suite.name(*it)))).count();
@@ -70,8 +72,12 @@ impl Conclusion {
             findings.push(Finding::SavedFailuresIdle(saved));
         }
 
+        let proofs = suite.proofs.results();
+        let unproved = never_succeeded(&coverage, port).filter(|entry| {
+            !proofs.iter().any(|(of, proof)| *of == entry.as_proved() && proof.is_proved())
+        });
         let (untested, missing): (_, Vec<_>) =
-            never_succeeded(&coverage, port).partition(|entry| port.untested(*entry).is_some());
+            unproved.partition(|entry| port.untested(*entry).is_some());
         // Fuzzing stops at its first failure, so the functions that it has not reached say little.
         let is_cut_short = failures.iter().any(|(name, _)| name.starts_with("fuzz::"));
         if !missing.is_empty() && !is_cut_short && !findings.contains(&Finding::NoRecordings) {

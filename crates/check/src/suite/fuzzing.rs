@@ -1,13 +1,13 @@
 //! The seeds and the mutated transactions of one port, and their totals.
 
 use std::iter::repeat_with;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use shadowtest_evm::{Error, Result, lock};
 
 use super::{Check, Suite, inputs, once};
-use crate::fuzz::{BlockFuzzer, CorpusSequence, Extension, Fuzzed, Fuzzer, Totals};
+use crate::fuzz::{BlockFuzzer, CorpusSequence, Deployed, Extension, Fuzzed, Fuzzer, Totals};
 use crate::report;
 use crate::results::CheckResult;
 use crate::verdict::Failure;
@@ -16,6 +16,7 @@ use crate::verdict::Failure;
 #[expect(missing_debug_implementations, reason = "it is mostly caches")]
 pub struct Fuzzing {
     extension: Extension,
+    deployed: OnceLock<Result<Arc<Deployed>>>,
     fuzzer: OnceLock<Result<Fuzzer>>,
     block_fuzzer: OnceLock<Result<BlockFuzzer>>,
     seeds: Vec<OnceLock<Searched>>,
@@ -39,8 +40,8 @@ impl Fuzzing {
     pub(super) fn new(seeds: u64, transactions: usize, extension: Extension) -> Self {
         let cells = |count| repeat_with(OnceLock::new).take(count).collect();
         let (seeds, mutated) = (cells(seeds as usize), cells(transactions));
-        let (fuzzer, block_fuzzer, totals) = Default::default();
-        Self { extension, fuzzer, block_fuzzer, seeds, mutated, totals }
+        let (deployed, fuzzer, block_fuzzer, totals) = Default::default();
+        Self { extension, deployed, fuzzer, block_fuzzer, seeds, mutated, totals }
     }
 
     /// The totals of the seeds, and of the mutated transactions, that have run.
@@ -66,7 +67,13 @@ impl Fuzzing {
 
     pub(super) fn run_seed(&self, suite: &Suite, at: usize) -> Result<(), Failure> {
         let fuzzer = self.fuzzer(suite)?;
-        let search = || fuzzer.seed(at as u64, suite.spec.mutants.count() > 0);
+        let search = || {
+            fuzzer.seed_beside(
+                &suite.proofs.proved(suite),
+                at as u64,
+                suite.spec.mutants.count() > 0,
+            )
+        };
         self.seeds[at].get_or_init(|| self.search(suite, Check::Seed(at), search)).verdict()
     }
 
@@ -79,13 +86,15 @@ impl Fuzzing {
     pub(super) fn fuzzer(&self, suite: &Suite) -> Result<&Fuzzer> {
         once(&self.fuzzer, || {
             let (port, extension) = (suite.port()?.clone(), self.extension.clone());
-            Fuzzer::new(
-                &suite.spec.fuzz,
-                port,
-                suite.recordings(),
-                &suite.replays.backfill,
-                extension,
-            )
+            let deployed = self.deployed(suite)?.clone();
+            Fuzzer::against(deployed, &suite.spec.fuzz, port, &suite.replays.backfill, extension)
+        })
+    }
+
+    pub(super) fn deployed(&self, suite: &Suite) -> Result<&Arc<Deployed>> {
+        let (spec, backfill) = (&suite.spec, &suite.replays.backfill);
+        once(&self.deployed, || {
+            Deployed::find(&spec.fuzz, spec.target, suite.recordings(), backfill).map(Arc::new)
         })
     }
 

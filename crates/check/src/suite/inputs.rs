@@ -7,6 +7,7 @@ use shadowtest_recording::fetched_fingerprint;
 
 use super::{Check, Suite, once};
 use crate::results::CheckResult;
+use crate::solver::solver;
 use crate::spec::PortSpec;
 
 /// Runs a check, or takes its result from a worker.
@@ -20,11 +21,15 @@ pub(super) fn result<T: CheckResult>(
             Check::Shadow(at) | Check::Mutation(at) => {
                 keccak256(format!("{:?}", suite.shadows.transactions[at].stored.fingerprint()))
             }
-            Check::Seed(_) | Check::Mutant(_) | Check::StaleMark(_) => of_seeds(suite)?,
+            Check::Seed(_) | Check::Proof(_) | Check::Mutant(_) | Check::StaleMark(_) => {
+                of_seeds(suite)?
+            }
         };
         let mutations = matches!(check, Check::Mutation(_) | Check::Mutant(_))
             .then(|| suite.spec.fuzz.mutations());
-        Ok((suite.name(check), suite.port()?.fingerprint(), recordings, mutations))
+        let effort = (!matches!(check, Check::Shadow(_) | Check::Mutation(_)))
+            .then(|| suite.spec.proofs.effort());
+        Ok((suite.name(check), suite.port()?.fingerprint(), recordings, mutations, effort))
     };
     suite.replays.results.of(inputs, run)
 }
@@ -39,7 +44,15 @@ pub(super) fn of_baseline(suite: &Suite) -> Result<B256> {
     let saved = saved.iter().map(|path| std::fs::read(path).ok().map(keccak256)).collect_vec();
     let fetched =
         (fetched_fingerprint(suite.recordings())?, suite.replays.backfill.node().is_some());
-    let inputs = (program, of_seeds(suite)?, spec, suite.port()?.fingerprint(), saved, fetched);
+    let inputs = (
+        program,
+        solver().is_some(),
+        of_seeds(suite)?,
+        spec,
+        suite.port()?.fingerprint(),
+        saved,
+        fetched,
+    );
     Ok(keccak256(format!("{inputs:?}")))
 }
 

@@ -5,6 +5,7 @@ mod conclude;
 mod fuzzing;
 mod inputs;
 mod mutants;
+mod proofs;
 mod replays;
 mod shadows;
 
@@ -20,10 +21,12 @@ use shadowtest_recording::RecordingSet;
 pub use self::conclude::{ProgressListener, Skip};
 pub use self::fuzzing::Fuzzing;
 pub use self::mutants::Mutants;
+pub use self::proofs::Proofs;
 pub use self::replays::Replays;
 pub use self::shadows::Shadows;
 use crate::fuzz::Extension;
 use crate::port::Port;
+use crate::proof::Proof;
 use crate::shadow::ShadowRunner;
 use crate::spec::PortSpec;
 use crate::verdict::Failure;
@@ -37,6 +40,8 @@ pub enum Check {
     Seed(usize),
     /// Mutations of a real transaction.
     Mutation(usize),
+    /// The proof of a function.
+    Proof(usize),
     /// A planted change, which the other checks must notice.
     Mutant(usize),
     /// A mark of equivalence that names no mutant. It always fails.
@@ -52,6 +57,8 @@ pub struct Suite {
     pub shadows: Shadows,
     /// Generated calls, and mutated real ones.
     pub fuzzing: Fuzzing,
+    /// Proofs, function by function.
+    pub proofs: Proofs,
     /// Planted changes.
     pub mutants: Mutants,
     replays: Arc<Replays>,
@@ -65,8 +72,8 @@ impl Suite {
     pub fn new(spec: PortSpec, replays: Arc<Replays>, extension: Extension) -> Self {
         let shadows = Shadows::new(spec.target, &replays.recordings);
         let fuzzing = Fuzzing::new(spec.fuzz.seeds(), shadows.transactions.len(), extension);
-        let (mutants, port, load_reported, seed_inputs) = Default::default();
-        Self { spec, shadows, fuzzing, mutants, replays, port, load_reported, seed_inputs }
+        let (proofs, mutants, port, load_reported, seed_inputs) = Default::default();
+        Self { spec, shadows, fuzzing, proofs, mutants, replays, port, load_reported, seed_inputs }
     }
 
     /// The recordings.
@@ -74,12 +81,26 @@ impl Suite {
         &self.replays.recordings
     }
 
-    /// The checks of the unchanged port. Listing them builds nothing.
+    /// The checks that run the unchanged port. Listing them builds nothing.
     pub fn checks(&self) -> impl Iterator<Item = Check> {
         let transactions = self.shadows.transactions.iter();
         let mutable = transactions.positions(|tx| self.spec.fuzz.mutations() > 0 && !tx.is_repeat);
         let seeds = (0..self.spec.fuzz.seeds() as usize).map(Check::Seed);
         self.shadows.checks().chain(seeds).chain(mutable.map(Check::Mutation))
+    }
+
+    /// The checks that are proofs. Listing them builds the port, and finds the deployed code.
+    pub fn proof_checks(&self) -> impl Iterator<Item = Check> + use<> {
+        (0..self.proofs.entries(self).len()).map(Check::Proof)
+    }
+
+    /// Why `check`, which has passed, has shown nothing, if so.
+    pub fn ignored(&self, check: Check) -> Option<String> {
+        let Check::Proof(at) = check else { return None };
+        match self.proofs.proof(self, at) {
+            Ok(Proof::Open(reason)) => Some(reason.clone()),
+            _ => None,
+        }
     }
 
     /// The checks that are mutants. Listing them builds the port, and source mutants too.
@@ -95,6 +116,9 @@ impl Suite {
             Check::Shadow(at) => ("shadow", Ok(transactions[at].name())),
             Check::Seed(at) => ("fuzz", Ok(format!("seed_{at}"))),
             Check::Mutation(at) => ("fuzz_block", Ok(transactions[at].name())),
+            Check::Proof(at) => {
+                ("prove", self.port().map(|port| self.proofs.entries(self)[at].name(&port.abi)))
+            }
             Check::Mutant(at) => ("mutant", mutants.all(self).map(|all| all[at].0.name.clone())),
             Check::StaleMark(at) => (
                 "mutant",
@@ -111,6 +135,7 @@ impl Suite {
             Check::Shadow(at) => self.shadows.run(self, at),
             Check::Seed(at) => self.fuzzing.run_seed(self, at),
             Check::Mutation(at) => self.fuzzing.mutate(self, at),
+            Check::Proof(at) => self.proofs.run(self, at),
             Check::Mutant(at) => self.mutants.run(self, at),
             Check::StaleMark(at) => Err(self.mutants.stale_mark(self, at)?),
         }

@@ -30,6 +30,12 @@ impl Mutants {
         mutants.filter_map(|(mutant, outcome)| Some((mutant, outcome.get()?.as_ref().ok()?)))
     }
 
+    /// The mutant that `check` tries, if it is of that kind.
+    pub fn of<'a>(&'a self, suite: &Suite, check: Check) -> Option<&'a Mutant> {
+        let Check::Mutant(at) = check else { return None };
+        Some(&self.all(suite).ok()?.get(at)?.0)
+    }
+
     /// Counts the outcomes of the mutants that have been tried, and lists the stale marks.
     pub fn score(&self, spec: &MutantSpec) -> Score {
         let mut score = Score::default();
@@ -91,7 +97,16 @@ impl Mutants {
         let try_mutant = || {
             let (runner, block_fuzzer) = (self.runner(suite)?, fuzzing.block_fuzzer(suite)?);
             let fuzzer = runner.has_sequences().then(|| fuzzing.fuzzer(suite)).transpose()?;
-            runner.try_mutant(mutant, suite.port()?, fuzzer, block_fuzzer, &suite.replays.backfill)
+            match runner.try_mutant(
+                mutant,
+                suite.port()?,
+                fuzzer,
+                block_fuzzer,
+                &suite.replays.backfill,
+            )? {
+                caught @ MutantOutcome::Caught(_) => Ok(caught),
+                survived => Ok(suite.proofs.try_mutant(suite, mutant)?.unwrap_or(survived)),
+            }
         };
         let outcome = once(outcome, || {
             let (outcome, marks) = (
@@ -107,7 +122,7 @@ impl Mutants {
 
 /// Mutants get the inputs that the unchanged port passes. A gap in its checks does not stop them.
 fn baseline(suite: &Suite) -> Result<Baseline> {
-    let failing = suite.failing(suite.checks(), || {});
+    let failing = suite.failing(suite.proof_checks().chain(suite.checks()), || {});
     let transactions = suite.shadows.transactions.iter().enumerate();
     let passed = transactions.filter_map(|(at, tx)| {
         let shadowed = tx.shadowed.get().filter(|it| it.verdict.is_ok())?;
@@ -134,6 +149,6 @@ fn baseline(suite: &Suite) -> Result<Baseline> {
 
 impl CheckResult for MutantOutcome {
     fn failed(&self) -> bool {
-        !matches!(self, Self::Caught(_))
+        !matches!(self, Self::Caught(_) | Self::ProvedEqual)
     }
 }

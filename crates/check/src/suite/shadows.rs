@@ -1,5 +1,6 @@
 //! The shadows of one port, and their totals.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
@@ -11,6 +12,7 @@ use shadowtest_recording::{RecordingSet, Stored, Target};
 use super::{Check, Suite, inputs};
 use crate::coverage::Reach;
 use crate::judge::Pass;
+use crate::port::{CallState, Moment};
 use crate::report;
 use crate::results::CheckResult;
 use crate::shadow::{OpcodeGas, Shadow, ShadowRunner, Summary};
@@ -108,10 +110,29 @@ impl Candidate {
     fn shadow(&self, suite: &Suite) -> Result<Shadowed> {
         let (case, shadow, summary) = suite.runner()?.shadow(&self.stored, self.position)?;
         let reach = (suite.spec.mutants.count() > 0).then(|| Reach::of(&summary.coverage.actual));
-        let report = report::failure(&case, &shadow, suite.port()?);
+        let port = suite.port()?;
+        let failure = report::failure(&case, &shadow, port);
+        let failure = failure.map(|report| Failure { verdict: shadow.verdict(), report });
+        let failure = failure.or_else(|| {
+            let (Shadow::Judged(judged), [_, ..]) = (&shadow, &port.assumptions[..]) else {
+                return None;
+            };
+            let (mut world, trace) = (Cow::Borrowed(&case.recorded.pre), &judged.runs.actual);
+            judged.migrated.iter().for_each(|&(key, value)| world.to_mut().set(key, value));
+            let state = CallState {
+                world: &world,
+                env: &case.env,
+                outcome: &trace.run.outcome,
+                preimages: &trace.preimages,
+                is_made_up: &|_| false,
+                is_supposed: false,
+            };
+            Some(Failure::incomplete(report::broken_assumption(
+                &port.broken_assumption(&state, &Moment::all(trace))?,
+            )))
+        });
         Ok(Shadowed {
-            verdict: report
-                .map_or(Ok(()), |report| Err(Failure { verdict: shadow.verdict(), report })),
+            verdict: failure.map_or(Ok(()), Err),
             identical: matches!(&shadow, Shadow::Judged(it) if it.verdict == Ok(Pass::Identical)),
             gas: case.recorded.outcome.gas_used,
             reach: reach.unwrap_or_default(),

@@ -55,6 +55,8 @@ pub struct Frame {
     pub stores: Vec<(U256, U256)>,
     /// The logs that it made itself.
     pub logs: Vec<Log>,
+    /// How many writes its caller had made itself when this call began.
+    pub(crate) callers_stores: usize,
     /// The gas that its caller got back.
     pub(crate) gas_returned: u64,
     /// The position of the first later frame that is not nested in this one.

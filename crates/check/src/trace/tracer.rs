@@ -215,6 +215,7 @@ impl Observer for Tracer<'_> {
             GasMode::Converse if replaced => base + AMPLE_GAS.min(self.spare),
             _ => base,
         };
+        let callers_stores = parent.map_or(0, |parent| self.frames[parent.frame].stores.len());
         let swaps = replaced && !matches!(self.setup.gas, GasMode::Converse);
         let code = self.setup.port.filter(|_| swaps).and_then(|port| port.code_for(&call));
         self.open.push(Open {
@@ -236,6 +237,7 @@ impl Observer for Tracer<'_> {
             output: Bytes::new(),
             stores: Vec::new(),
             logs: Vec::new(),
+            callers_stores,
             gas_returned: 0,
             after: 0,
         });

@@ -162,10 +162,16 @@ impl Search<'_> {
             return if self.rng.one_in(4) { model } else { self.vary(state, model) };
         }
         let pays = if stats.takes_ether { !self.rng.one_in(4) } else { self.rng.one_in(25) };
+        let is_stuck = stats.changes == 0 && stats.tally.reverts > stats.tally.successes + 100;
         let mut generator = self.generator(state);
         let mut step = generator.step(targets.functions.get(at), pays);
         if at < targets.own && generator.rng.one_in(8) {
             generator.malform(&mut step);
+        } else if is_stuck
+            && generator.rng.one_in(3)
+            && let Some(earlier) = generator.rng.pick(&state.sequence.steps)
+        {
+            generator.mirror(earlier, &mut step);
         } else if let Some(last) = state.sequence.steps.last().filter(|_| generator.rng.one_in(4)) {
             generator.follow(last, &mut step);
         }
@@ -207,7 +213,10 @@ impl Search<'_> {
                 1..500 => true,
                 _ => self.rng.one_in(2),
             };
-            if is_open && self.affords(at) {
+            // A proved function still has to succeed, and to prepare the state for others.
+            let is_spared =
+                stats.is_neglected && self.goal.is_none() && stats.tally.successes >= 20;
+            if is_open && !(is_spared && self.rng.one_in(2)) && self.affords(at) {
                 return at;
             }
         }
