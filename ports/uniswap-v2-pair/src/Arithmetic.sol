@@ -24,15 +24,18 @@ function times(uint256 a, uint256 b) pure returns (uint256 product) {
     require(quotient(product, b) == a || b == 0, "ds-math-mul-overflow");
 }
 
-/// @dev `amount * part / whole`. Dividing by zero halts and uses up all gas, as it did in old Solidity.
 function prorate(uint256 amount, uint256 part, uint256 whole) pure returns (uint256) {
-    uint256 product = times(amount, part);
-    if (whole == 0) {
+    return strictQuotient(times(amount, part), whole);
+}
+
+/// @dev Dividing by zero halts and uses up all gas, as it did in old Solidity.
+function strictQuotient(uint256 a, uint256 b) pure returns (uint256) {
+    if (b == 0) {
         assembly ("memory-safe") {
             invalid()
         }
     }
-    return quotient(product, whole);
+    return quotient(a, b);
 }
 
 /// @dev Division without the test for zero, which `/` makes even in an `unchecked` block.
@@ -43,10 +46,12 @@ function quotient(uint256 a, uint256 b) pure returns (uint256 result) {
 }
 
 /// @dev Rounds down. Newton's steps fall from any guess that is too high, and stop falling at the answer.
+/// They are the deployed code's steps, so that a proof can pair the two loops.
 function squareRoot(uint256 n) pure returns (uint256 root) {
+    if (n < 4) return n == 0 ? 0 : 1;
     unchecked {
         root = n;
-        for (uint256 guess = n - (n >> 1); guess < root; guess = (root + quotient(n, root)) >> 1) {
+        for (uint256 guess = (n >> 1) + 1; guess < root; guess = (root + strictQuotient(n, root)) >> 1) {
             root = guess;
         }
     }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 pragma solidity ^0.8.30;
 
-import {minus, prorate, quotient, squareRoot, times} from "./Arithmetic.sol";
+import {minus, plus, prorate, quotient, squareRoot, strictQuotient, times} from "./Arithmetic.sol";
 import {Outgoing} from "./Calls.sol";
 import {IEvents} from "./Events.sol";
 import {Shares} from "./Shares.sol";
@@ -173,7 +173,7 @@ abstract contract Pool is Shares {
             uint256 size = squareRoot(old.first() * old.second());
             uint256 formerSize = squareRoot(marked);
             if (size > formerSize) {
-                uint256 fee = prorate(supply, size - formerSize, 5 * size + formerSize);
+                uint256 fee = strictQuotient(times(supply, size - formerSize), plus(times(size, 5), formerSize));
                 if (fee != 0) issue(recipient, fee);
             }
         }
