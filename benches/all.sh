@@ -6,7 +6,8 @@
 . "$(dirname "$0")/prepare.sh"
 "$shadowtest" pack "$recordings" packs
 (cd "$repository" && SHADOWTEST_FIXTURES=$work/packs cargo bench --locked --bench replay --bench mirage)
-for script in fuzz-vs-forge replay-vs-cast mirage-vs-anvil; do
+for script in fuzz-vs-forge prove-vs-halmos replay-vs-cast mirage-vs-anvil; do
     "$repository/benches/$script.sh" packs
 done
+"$repository/benches/prove-recompiled.sh"
 "$repository/benches/scale.sh" "$recordings"

@@ -8,24 +8,7 @@ serve
 deployed=$work/weth9.hex
 "$shadowtest" fetch code 0xC02aaA39b223FE8D0A0e5C4F27eAD9083C756Cc2 --rpc-url "$url" --out "$deployed"
 
-mkdir test
-cp "$repository/benches/forge/Weth9.t.sol" test/
-# forge wants a native solc, so solcjs stands in for one.
-cat > solc << 'END'
-#!/bin/sh
-[ "$1" = --version ] && exec echo 'Version: 0.8.39+commit.00000000.Linux.g++'
-cat > solc.in && solcjs --standard-json < solc.in > solc.out && grep -v '^>>>' solc.out
-END
-chmod +x solc
-cat > foundry.toml << 'END'
-[profile.default]
-solc = "./solc"
-offline = true
-optimizer = true
-evm_version = "cancun"
-invariant = { runs = 4000, depth = 25 }
-lint = { lint_on_build = false }
-END
+foundry_project Weth9.t.sol
 DEPLOYED_CODE=$(tr -d '[:space:]' < "$deployed")
 PORT_CODE=0x$(node -p "require('$repository/ports/weth9/artifact.json').deployedBytecode.object")
 export DEPLOYED_CODE PORT_CODE

@@ -23,3 +23,25 @@ serve() {
         sleep 0.1
     done
 }
+
+# Makes this folder a Foundry project with one of the tests in benches/forge.
+foundry_project() {
+    mkdir test
+    cp "$repository/benches/forge/$1" test/
+    # forge wants a native solc, so solcjs stands in for one.
+    cat > solc << 'END'
+#!/bin/sh
+[ "$1" = --version ] && exec echo 'Version: 0.8.39+commit.00000000.Linux.g++'
+cat > solc.in && solcjs --standard-json < solc.in > solc.out && grep -v '^>>>' solc.out
+END
+    chmod +x solc
+    cat > foundry.toml << 'END'
+[profile.default]
+solc = "./solc"
+offline = true
+optimizer = true
+evm_version = "cancun"
+invariant = { runs = 4000, depth = 25 }
+lint = { lint_on_build = false }
+END
+}
