@@ -46,7 +46,12 @@ impl DifferentialExecutor<'_> {
                 && outcome.written(key).or(world.word(key)) != Some(value)
         });
         let is_made_up = &|(owner, slot)| {
-            has_spread || initial.invented.contains_key(&Unknown::Slot(owner, slot))
+            let unknown = Unknown::Slot(owner, slot);
+            // What calls write to a variable that the recordings lack starts from a guess of zero.
+            let start = self.placement.migrated.as_ref().unwrap_or(&initial.world);
+            let is_guessed =
+                initial.basis == Basis::Recorded && !is_hash(slot) && !start.knows(unknown);
+            has_spread || is_guessed || initial.invented.contains_key(&unknown)
         };
         let state = CallState {
             world,
