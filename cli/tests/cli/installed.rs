@@ -11,10 +11,11 @@ use crate::builds::foundry_project;
 use crate::common::{EXAMPLE_NODE, Ran, Sandbox, VAULT, repository};
 
 /// The libraries that others name, then the command and a port.
-const CRATES: [&str; 10] = [
+const CRATES: [&str; 11] = [
     "shadowtest-evm",
     "shadowtest-recording",
     "shadowtest-rpc",
+    "shadowtest-symbolic",
     "shadowtest-check",
     "shadowtest-mirage",
     "shadowtest-server",
@@ -23,9 +24,9 @@ const CRATES: [&str; 10] = [
     "shadowtest-cli",
     "shadowtest-port-vault",
 ];
-const HARNESS: usize = 7;
-const CLI: usize = 8;
-const PORT: usize = 9;
+const HARNESS: usize = 8;
+const CLI: usize = 9;
+const PORT: usize = 10;
 
 fn frugal(command: &mut Command) -> &mut Command {
     let effort = [("SHADOWTEST_RUNS", "200"), ("SHADOWTEST_MUTATIONS", "2")];
@@ -137,6 +138,10 @@ fn three_commands_give_a_verdict_and_workers_share_the_trials() {
     sandbox.run(&["init", "--replaces", VAULT]).passes().says("created Cargo.toml");
     sandbox.run(&["fetch", "blocks", "6", "3", "--rpc-url", &EXAMPLE_NODE.url()]).passes();
     fs::copy(repository("Cargo.lock"), sandbox.path("Cargo.lock")).unwrap();
+    // The port leaves out overflow checks, as its own manifest says.
+    let own = fs::read_to_string(repository("ports/vault/shadowtest.toml")).unwrap();
+    let assume = own.lines().find(|line| line.starts_with("assume = ")).unwrap();
+    sandbox.write("shadowtest.toml", sandbox.read("shadowtest.toml") + assume);
     let invariant = "shadowtest_harness::shadowtest::fuzz::Extension::default().invariant(\"in Rust\", |_| true)";
     let port = sandbox
         .read("shadowtest.toml")
