@@ -35,8 +35,10 @@ pub(crate) struct CallState<'a> {
     pub(crate) preimages: &'a HashMap<U256, [U256; 2]>,
     /// Whether a slot's value was made up, and so cannot speak against an assumption.
     pub(crate) is_made_up: &'a dyn Fn(Slot) -> bool,
-    /// Whether the whole state was made up. Slots that it lacks are then zero, and only what the
-    /// calls do to it can speak against an assumption.
+    /// Whether the slots that the world lacks are zero.
+    pub(crate) is_complete: bool,
+    /// Whether the world may be one that the chain never had, so that only what the calls do to it
+    /// can speak against an assumption.
     pub(crate) is_supposed: bool,
 }
 
@@ -139,7 +141,7 @@ impl State for StateAt<'_> {
             When::During(stores) => stores.iter().rfind(|it| it.0 == slot).map(|it| it.1),
             When::After => state.outcome.written(key),
         };
-        let known = written.or(state.world.word(key)).or(state.is_supposed.then_some(U256::ZERO));
+        let known = written.or(state.world.word(key)).or(state.is_complete.then_some(U256::ZERO));
         known.filter(|_| !(state.is_made_up)((account, slot)))
     }
 

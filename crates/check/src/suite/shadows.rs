@@ -125,6 +125,7 @@ impl Candidate {
                 outcome: &trace.run.outcome,
                 preimages: &trace.preimages,
                 is_made_up: &|_| false,
+                is_complete: false,
                 is_supposed: false,
             };
             Some(Failure::incomplete(report::broken_assumption(

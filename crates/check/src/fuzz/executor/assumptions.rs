@@ -59,7 +59,9 @@ impl DifferentialExecutor<'_> {
             outcome,
             preimages,
             is_made_up,
-            is_supposed: initial.basis == Basis::Empty,
+            is_complete: initial.basis == Basis::Empty,
+            // Recorded state is put together from several moments, and the shadows check each.
+            is_supposed: initial.basis != Basis::Described,
         };
         Ok(self.port.broken_assumption(&state, &moments).map(Cause::Assumption))
     }
@@ -81,7 +83,15 @@ impl DifferentialExecutor<'_> {
             let unknown = Unknown::Slot(owner, slot);
             !world.knows(unknown) && !trace.unknown().any(|it| it == unknown)
         };
-        let state = CallState { world, env, outcome, preimages, is_made_up, is_supposed: true };
+        let state = CallState {
+            world,
+            env,
+            outcome,
+            preimages,
+            is_made_up,
+            is_complete: true,
+            is_supposed: true,
+        };
         Ok(self.port.rules_out(&state, &Moment::all(trace)))
     }
 }
