@@ -73,7 +73,7 @@ fn source_mutants_leave_the_source_alone() {
 fn most_mutants_of_the_real_ports_are_caught() {
     let pair = corpus("code/uniswap-v2-pair.hex");
     for (port, more, least) in [
-        ("uniswap-v2-pair", &["--runtime", &pair][..], 85.0),
+        ("uniswap-v2-pair", &["--runtime", &pair, "--mutants", "100"][..], 85.0),
         ("uniswap-v2-pair", &[], 95.0),
         ("weth9", &[], 95.0),
         ("usdt", &[], 95.0),

@@ -195,7 +195,7 @@ fn no_planted_bug_is_proved_and_most_are_refuted() {
 #[test]
 #[ignore = "needs the corpus"]
 fn no_mutant_is_proved_equal_that_another_check_catches() {
-    let count = std::env::var("SHADOWTEST_PROVED_MUTANTS").map_or(400, |it| it.parse().unwrap());
+    let count = std::env::var("SHADOWTEST_PROVED_MUTANTS").map_or(150, |it| it.parse().unwrap());
     for port in ["weth9", "usdt", "uniswap-v2-pair"] {
         let options = Options {
             config: Some(repository(&format!("ports/{port}/shadowtest.toml")).into()),

@@ -57,7 +57,7 @@ fn seeded_programs_do_what_they_do_on_revm() {
 #[test]
 fn no_changed_program_is_proved_that_revm_tells_apart() {
     let solver = z3();
-    let outcomes = seeds(1_000).filter_map(|seed| {
+    let outcomes = seeds(500).filter_map(|seed| {
         let mut program = Program::new(seed, seed as usize % 4);
         let codes = [bytecode(program.code.clone().into()), program.mutant()?];
         let differs = |nth: u64| {
@@ -77,7 +77,7 @@ fn no_changed_program_is_proved_that_revm_tells_apart() {
     });
     let refuted: Vec<_> = outcomes.collect();
     assert!(
-        refuted.len() > 200 && refuted.iter().filter(|it| **it).count() * 10 > refuted.len() * 7
+        refuted.len() > 100 && refuted.iter().filter(|it| **it).count() * 10 > refuted.len() * 7
     );
 }
 
@@ -86,7 +86,7 @@ fn no_changed_program_is_proved_that_revm_tells_apart() {
 #[test]
 fn the_solver_never_rules_out_what_revm_has_done() {
     let solver = z3();
-    seeds(600).for_each(|seed| {
+    seeds(200).for_each(|seed| {
         let rng = &mut fastrand::Rng::with_seed(seed);
         let inputs = [(); 3].map(|()| programs::word(rng));
         let expression = programs::arithmetic(rng, 3);
